@@ -1,0 +1,75 @@
+"""One view of NumPy, CuPy and PyTorch arrays. It imports neither of the last two."""
+
+import sys
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from cubejit.dtypes import LONG_NAMES, numpy_dtype
+
+Array = Any
+_ARRAY_CLASSES = {"numpy": "ndarray", "cupy": "ndarray", "torch": "Tensor"}
+
+
+@cache
+def library_of(kind: type) -> str | None:
+    """ "numpy", "cupy" or "torch" for an array class, else None."""
+    for library, name in _ARRAY_CLASSES.items():
+        if library in sys.modules and issubclass(kind, getattr(sys.modules[library], name)):
+            return library
+    return None
+
+
+def library(value: object) -> str | None:
+    return library_of(type(value))  # type: ignore[arg-type]
+
+
+def strides(array: Array) -> tuple[int, ...]:
+    """Strides in elements."""
+    if library(array) == "torch":
+        return array.stride()
+    size = array.itemsize
+    if any(stride % size for stride in array.strides):
+        raise TypeError(f"strides {array.strides} are not whole elements of {size} bytes; copy the array first")
+    return tuple([stride // size for stride in array.strides])
+
+
+def pointer(array: Array) -> int:
+    match library(array):
+        case "torch":
+            return array.data_ptr()
+        case "cupy":
+            return array.data.ptr
+    return array.ctypes.data
+
+
+def gpu_of(array: Array) -> int | None:
+    """The ordinal of the GPU that holds the array; None for the host."""
+    match library(array):
+        case "cupy":
+            return array.device.id
+        case "torch" if not array.is_cpu:
+            if not array.is_cuda:
+                raise TypeError(f"tensors on {array.device} are not supported; use the CPU or CUDA")
+            return array.get_device()
+    return None
+
+
+def empty(shape: Sequence[int], dtype: str, like: Array) -> Array:
+    """An uninitialised dense array from the library, allocator and device of `like`."""
+    match library(like):
+        case "torch":
+            return like.new_empty(shape, dtype=getattr(sys.modules["torch"], LONG_NAMES[dtype]))
+        case "cupy":
+            with like.device:
+                return sys.modules["cupy"].empty(shape, numpy_dtype(dtype))
+    return np.empty(shape, numpy_dtype(dtype))
+
+
+def current_stream(array: Array) -> int:
+    """The handle of the stream on which the library of this GPU array queues its work."""
+    if library(array) == "torch":
+        return sys.modules["torch"]._C._cuda_getCurrentRawStream(array.get_device())
+    return sys.modules["cupy"].cuda.get_current_stream(array.device.id).ptr

@@ -1,0 +1,1 @@
+"""The CPU target: the host, its C++ compiler and loading."""

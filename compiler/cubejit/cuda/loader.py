@@ -1,0 +1,82 @@
+"""Loads a CUDA program onto a GPU and launches it."""
+
+import ctypes
+import math
+from collections.abc import Sequence
+from itertools import accumulate
+
+import numpy as np
+
+from cubejit.binaries import binary_for
+from cubejit.cuda import driver
+from cubejit.cuda.driver import check
+from cubejit.errors import Unsupported
+from cubejit.program import Program
+
+Dim3 = tuple[int, int, int]
+_MAX_GRID = (2**31 - 1, 65535, 65535)
+_SHARED_BYTES_WITHOUT_ASKING = 48 << 10
+
+
+class Function:
+    """A kernel on one GPU. It is never unloaded, since a captured graph may hold it."""
+
+    def __init__(self, program: Program, gpu: int) -> None:
+        binary = binary_for(program)
+        self.name, self.gpu, self._api = program.entry, gpu, driver.api()
+        with driver.using(gpu):
+            self._module = check(self._api.cuModuleLoadData(binary.image))
+            self._handle = check(self._api.cuModuleGetFunction(self._module, binary.symbol.encode()))
+            self._max_threads = self._attribute("MAX_THREADS_PER_BLOCK")  # falls as registers rise
+            static = self._attribute("SHARED_SIZE_BYTES")
+            self._max_shared = driver.attribute(gpu, "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN") - static
+            if self._max_shared + static > _SHARED_BYTES_WITHOUT_ASKING:
+                which = self._api.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+                check(self._api.cuFuncSetAttribute(self._handle, which, self._max_shared))
+
+    def launch(self, grid: Dim3, block: Dim3, shared_bytes: int, stream: int, arguments: Sequence[bytes]) -> None:
+        """`arguments` holds each parameter's bytes. An empty grid launches nothing."""
+        if math.prod(block) > self._max_threads:
+            raise Unsupported(f"{self.name} has registers for {self._max_threads} threads a block, not {block}")
+        if shared_bytes > self._max_shared:
+            raise Unsupported(f"{self.name} can have {self._max_shared} bytes of shared memory, not {shared_bytes}")
+        if any(size > most for size, most in zip(grid, _MAX_GRID, strict=True)):
+            raise Unsupported(f"a grid of {grid} is past CUDA's limit of {_MAX_GRID}")
+        if 0 in grid:
+            return
+        packed = ctypes.create_string_buffer(b"".join(arguments))
+        starts = accumulate(map(len, arguments), initial=ctypes.addressof(packed))
+        pointers = (ctypes.c_void_p * (len(arguments) + 1))(*starts)
+        with driver.using(self.gpu):
+            check(
+                self._api.cuLaunchKernel(
+                    self._handle, *grid, *block, shared_bytes, stream, ctypes.addressof(pointers), 0
+                )
+            )
+
+    def set_constant(self, name: str, value: np.ndarray, stream: int) -> None:
+        with driver.using(self.gpu):
+            status, address, size = self._api.cuModuleGetGlobal(self._module, name.encode())
+            if status:
+                raise ValueError(f"{self.name}'s file has no __constant__ named {name} ({status.name})")
+            if value.nbytes > size:
+                raise ValueError(f"the constant {name} holds {size} bytes, not {value.nbytes}")
+            check(self._api.cuMemcpyHtoDAsync(address, value.ctypes.data, value.nbytes, stream))
+
+    def _attribute(self, name: str) -> int:
+        which = getattr(self._api.CUfunction_attribute, f"CU_FUNC_ATTRIBUTE_{name}")
+        return check(self._api.cuFuncGetAttribute(which, self._handle))
+
+
+_loaded: dict[tuple[str, int], Function] = {}
+
+
+def load(program: Program, gpu: int) -> Function:
+    if (program.digest, gpu) not in _loaded:
+        _loaded[program.digest, gpu] = Function(program, gpu)
+    return _loaded[program.digest, gpu]
+
+
+def dim3(sizes: int | Sequence[int]) -> Dim3:
+    x, y, z = [*map(int, sizes if isinstance(sizes, Sequence) else [sizes]), 1, 1][:3]
+    return x, y, z

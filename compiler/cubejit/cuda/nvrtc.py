@@ -1,0 +1,60 @@
+"""NVRTC: CUDA C++ to a cubin for any architecture. It needs no GPU and no driver."""
+
+from functools import cache
+from typing import Any
+
+from cubejit.errors import CompileError, MissingToolchain
+from cubejit.program import Binary, Program
+
+# Without --no-cache NVRTC initialises the driver, and the process can no longer fork.
+_OPTIONS = ("--no-cache", "--ptxas-options=-v")
+
+
+@cache
+def _nvrtc() -> Any:
+    try:
+        from cuda.bindings import nvrtc
+
+        nvrtc.nvrtcVersion()
+    except (ImportError, RuntimeError) as error:
+        raise MissingToolchain(
+            f"NVRTC was not found ({error}): install cubefarm's cuda extra, as with pip install '.[cuda]' in a clone"
+        ) from None
+    return nvrtc
+
+
+def version() -> str:
+    _, major, minor = _nvrtc().nvrtcVersion()
+    return f"NVRTC {major}.{minor}"
+
+
+@cache
+def toolkit_include_folders() -> tuple[str, ...]:
+    """Where cuda_fp16.h and the like are, for users' files. Generated code includes nothing."""
+    from cuda.pathfinder import find_nvidia_header_directory
+
+    return tuple(filter(None, map(find_nvidia_header_directory, ("cudart", "cccl"))))
+
+
+def build(program: Program) -> Binary:
+    nvrtc = _nvrtc()
+    folders = program.include_folders + (toolkit_include_folders() if program.path else ())
+    options = [f"-arch={program.target}", *_OPTIONS, *(f"-I{folder}" for folder in folders), *program.options]
+    entry = program.entry.encode()
+    _, unit = nvrtc.nvrtcCreateProgram(program.text.encode(errors="surrogateescape"), b"cubejit.cu", 0, [], [])
+
+    def read(size_of: Any, copy: Any) -> bytes:
+        buffer = bytearray(size_of(unit)[1])
+        copy(unit, buffer)
+        return bytes(buffer)
+
+    try:
+        nvrtc.nvrtcAddNameExpression(unit, entry)
+        (status,) = nvrtc.nvrtcCompileProgram(unit, len(options), [option.encode() for option in options])
+        log = read(nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog).decode(errors="replace").strip("\0\n")
+        if status:
+            raise CompileError(log or status.name)
+        symbol = nvrtc.nvrtcGetLoweredName(unit, entry)[1].decode()
+        return Binary(read(nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN), symbol, log)
+    finally:
+        nvrtc.nvrtcDestroyProgram(unit)

@@ -1,0 +1,37 @@
+"""The short names of array data types, for NumPy, CuPy and PyTorch alike."""
+
+from functools import cache
+from typing import Any
+
+import ml_dtypes  # noqa: F401  (teaches NumPy bfloat16 and the minifloats)
+import numpy as np
+
+# NumPy and PyTorch agree on the long names.
+LONG_NAMES = {
+    "bool": "bool",
+    **{f"i{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
+    **{f"u{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
+    **{f"f{bits}": f"float{bits}" for bits in (16, 32, 64)},
+    "bf16": "bfloat16",
+    "e4m3": "float8_e4m3fn",
+    "e5m2": "float8_e5m2",
+    "c64": "complex64",
+    "c128": "complex128",
+}
+_SHORT_NAMES = {long: short for short, long in LONG_NAMES.items()}
+
+
+@cache
+def dtype_name(dtype: Any) -> str:
+    """The short name of a NumPy or PyTorch data type, or of a name. TypeError if it has none."""
+    if isinstance(dtype, str) and dtype in LONG_NAMES:
+        return dtype
+    long = str(np.dtype(dtype) if isinstance(dtype, type) else dtype).removeprefix("torch.")
+    if long not in _SHORT_NAMES:
+        raise TypeError(f"data type {long} is not supported; use one of {', '.join(LONG_NAMES)}")
+    return _SHORT_NAMES[long]
+
+
+@cache
+def numpy_dtype(name: str) -> np.dtype:
+    return np.dtype(LONG_NAMES[name])
