@@ -4,11 +4,18 @@ import math
 from collections.abc import Mapping, Sequence
 
 from cubefarm.search.guided import Search
-from cubefarm.search.prior import History
+from cubefarm.search.lane import Lane
+from cubefarm.search.trials import History
 from cubefarm.space import Config, Space
 
 
 class Exploration:
+    """Shares trials among the tunables of a call. It is over when `ask` is empty and every trial has been told.
+
+    `priors` holds each tunable's related searches, nearest first; they are read when it is first considered.
+    `built` holds, for each tunable, a list of the configs that need no compiling, to which the caller may append.
+    """
+
     def __init__(
         self,
         spaces: Mapping[str, Space],
@@ -18,27 +25,38 @@ class Exploration:
         exhaustive: bool = False,
         seed: int = 0,
     ) -> None:
-        self._searches = {name: Search(space, priors.get(name, ()), seed) for name, space in spaces.items()}
-        self._exhaustive = exhaustive
-        self._patience = {name: 8 if priors.get(name) else 24 for name in spaces}
-        self._stale = dict.fromkeys(spaces, 0)
-        self._best = dict.fromkeys(spaces, math.inf)
+        self._lanes = {
+            name: Lane(Search(space, priors.get(name, ()), seed), exhaustive) for name, space in spaces.items()
+        }
+        self._built = built
 
     def tell(
         self, tunable: str, config: Config, seconds: float | None, cost: float = 0.0, build_cost: float = 0.0
     ) -> None:
-        self._searches[tunable].tell(config, seconds)
-        if seconds is not None and seconds < 0.98 * self._best[tunable]:
-            self._best[tunable], self._stale[tunable] = seconds, 0
+        """Records an outcome, asked for or not. The trial took `cost` seconds, and its compiles `build_cost` more."""
+        self._lanes[tunable].tell(config, seconds, cost, build_cost, self._lead())
 
     def ask(self, n: int, insist: bool = False) -> list[tuple[str, Config]]:
+        """Up to `n` new trials: fewer if feedback must come first or, unless `insist`, if more is unlikely to pay."""
+        for name, lane in self._lanes.items():
+            lane.note_built(self._built.get(name, ()))
+        lead = self._lead()
         batch: list[tuple[str, Config]] = []
-        for name, search in list(self._searches.items()) * n:
-            wanted = insist or self._exhaustive or len(search.space) <= 16 or self._stale[name] < self._patience[name]
-            if len(batch) < n and search.left and wanted:
-                batch.append((name, search.ask(1)[0]))
-                self._stale[name] += 1
+        while len(batch) < n:
+            names = [name for name, lane in self._lanes.items() if lane.ready and (insist or lane.worthwhile(lead))]
+            if not names:
+                break
+            name = max(names, key=lambda name: self._lanes[name].promise(lead))
+            batch.append((name, self._lanes[name].ask()))
+        for lane in self._lanes.values():
+            if not batch and not lane.in_flight:  # a sweep keeps thousands of finished explorations
+                lane.search.rest()
         return batch
 
     def promise(self) -> float:
-        return max((1 / (1 + self._stale[name]) for name, s in self._searches.items() if s.left), default=0.0)
+        """The relative gain on the best time to expect from a second of further trials; 0 when none is left."""
+        lead = self._lead()
+        return max((lane.promise(lead) for lane in self._lanes.values()), default=0.0)
+
+    def _lead(self) -> float:
+        return min((lane.best for lane in self._lanes.values()), default=math.inf)

@@ -11,7 +11,7 @@ import numpy as np
 from cubefarm.space import ABSENT, Parameter, Space
 
 MAX_LABELS = 16  # columns for the values of one parameter that are not numbers
-POWER_OF_TWO = 1.0
+POWER_OF_TWO = 0.7  # the distance between a power of two and any other size
 
 
 class Features:

@@ -1,119 +1,120 @@
 """The search of one space: propose the configs that a model expects to gain the most on the best so far."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
 
+from cubefarm.search.candidates import draw, shortlist
 from cubefarm.search.features import features_of
-from cubefarm.search.prior import History, Prior, as_time, representatives, scores
-from cubefarm.search.process import Process, expected_gain, fit_stretch
+from cubefarm.search.model import Model
+from cubefarm.search.prior import Prior
+from cubefarm.search.trials import History, as_time, representatives
 from cubefarm.space import Config, Space
 
-STARTS = 8
-WHOLE = 12_000
-SAMPLED = 2048
-MAX_TRIALS = 192
-ROOM = 64
-OPINION = 0.5
-TRUST = 1.0
+STARTS = 4  # outcomes that a cold search needs before it has a model
+ALIGNED_STARTS = 8  # proposals of a cold search that favour powers of two
+DRAWS = 6  # of which each of those is the best aligned
+WHOLE = 12_000  # up to this size, every config is scored
+LEADERS = 12  # around which a larger space is scored
+MAX_TRIALS = 192  # modelled; keeps a proposal's cost flat however many were told
+MAX_PENDING = 64
+MAX_CHEAP = 1024
+REFIT_AFTER = 4  # further outcomes, or a quarter more if that is later
 
 
 class Search:
-    """Proposes configs with `ask`, and learns their times from `tell`."""
+    """Proposes configs with `ask`, and learns their times from `tell`.
+
+    `prior` holds the `(config, seconds)` pairs of each related search, nearest first. Only the order of the times
+    within each one matters, so they may come from other shapes and devices.
+    """
 
     def __init__(self, configs: Sequence[Config], prior: Sequence[History] = (), seed: int = 0) -> None:
         self.space = configs if isinstance(configs, Space) else Space(configs)
-        self._features = features_of(self.space)
+        self.left = len(self.space)  # configs neither asked nor told
+        self.times: dict[int, float] = {}  # by row of the space; infinite for a failure
         self._histories = prior
         self._rng = np.random.default_rng(seed)
         self._taken = np.zeros(len(self.space), bool)
-        self._left = len(self.space)
-        self._times: dict[int, float] = {}
-        self._pending: dict[int, None] = {}
-        self._process: Process | None = None
+        self._pending: list[int] = []
+        self._best = math.inf
+        self._model: Model | None = None
         self._refit_at = 0
 
-    @property
-    def left(self) -> int:
-        return self._left
-
     @cached_property
-    def _prior(self) -> Prior:
+    def prior(self) -> Prior:
         return Prior(self.space, self._histories)
 
     def ask(self, n: int) -> list[Config]:
-        return [self.space[self.propose()] for _ in range(min(n, self._left))]
+        """Up to `n` configs that were neither asked nor told before. Earlier ones need not have been told yet."""
+        return [self.space[self.propose()] for _ in range(min(n, self.left))]
 
     def tell(self, config: Config, seconds: float | None) -> None:
-        row = self.space.find(config)
-        if row is not None:
-            self._take(row)
-            self._pending.pop(row, None)
-            self._times[row] = as_time(seconds)
-            self._mean = None
+        """Records a time, or None for a failure. The config need not have been asked; outside the space it is ignored."""
+        if (row := self.space.find(config)) is not None:
+            self.record(row, seconds)
 
-    def propose(self, cheap: Collection[int] = (), discount: float = 1.0) -> int:
-        row = next((row for row in self._prior.winners() if not self._taken[row]), None)
-        if row is None and not self._prior.samples and len(self._times) < STARTS:
-            row = int(self._rng.choice(np.flatnonzero(~self._taken)))
+    def propose(self, cheap: Sequence[int] = (), price: float = 1.0) -> int:
+        """Asks for one row of the space, while any is left. The rows in `cheap` cost `price`, and the others 1."""
+        free = np.array(cheap, int)
+        free = free[~self._taken[free]][-MAX_CHEAP:]
+        row = next((row for row in self.prior.winners if not self._taken[row]), None)
         if row is None:
-            if (
-                self._process is None
-                or self._process.full
-                or len(self._times) >= self._refit_at
-                or self._taken[self._pool].all()
-            ):
-                self._refit()
-            assert self._process
-            if self._mean is None:
-                score = dict(zip(self._times, scores(np.array(list(self._times.values()))))) if self._times else {}
-                seen = self._process.observed
-                targets = np.array([score.get(r, math.nan) for r in self._pool[seen].tolist()])
-                mean, self._amplitude = self._process.mean(targets - self._base[seen])
-                self._mean = mean + self._base
-                self._best = max(score.values(), default=float(self._mean.max()))
-            gain = expected_gain(
-                self._mean - np.float32(self._best), self._amplitude * np.sqrt(self._process.variance.clip(1e-6))
-            )
-            if cheap:
-                gain[np.isin(self._pool, list(cheap))] /= discount
-            gain[self._taken[self._pool]] = -1
-            row = int(self._pool[gain.argmax()])
+            informed = self.prior.samples or (len(self.times) >= STARTS and self._best < math.inf)
+            row = self._most_promising(free, price) if informed else self._start(free)
         self._take(row)
-        self._pending[row] = None
+        self._pending.append(row)
         return row
 
-    def _take(self, row: int) -> None:
-        if self._taken[row]:
-            return
-        self._taken[row] = True
-        self._left -= 1
-        if self._process:
-            place = int(np.searchsorted(self._pool, row))
-            if self._process.full or place == len(self._pool) or self._pool[place] != row:
-                self._process = None
-            else:
-                self._process.observe(place)
+    def record(self, row: int, seconds: float | None) -> None:
+        """Tells the outcome of one row of the space."""
+        if row in self._pending:
+            self._pending.remove(row)
+        self.times[row] = time = as_time(seconds)
+        # A shortlist surrounds the leaders of its day, and has to follow a new one.
+        if len(self.times) >= self._refit_at or (time < self._best and len(self.space) > WHOLE):
+            self._model = None
+        self._best = min(self._best, time)
+        self._take(row)
+        if self._model:
+            self._model.times_changed()
 
-    def _refit(self) -> None:
-        rows, times = np.array(list(self._times), int), np.array(list(self._times.values()))
-        kept = representatives(times, MAX_TRIALS)
-        seen = np.array([*rows[kept], *list(self._pending)[-ROOM:]], int)
+    def rest(self) -> None:
+        """Frees the model's memory. The next proposal fits it again."""
+        self._model = None
+
+    def _take(self, row: int) -> None:
+        if not self._taken[row]:
+            self._taken[row] = True
+            self.left -= 1
+            if self._model and not self._model.observe(row):
+                self._model = None
+
+    def _start(self, cheap: np.ndarray) -> int:
+        count = DRAWS if len(self.space) - self.left < ALIGNED_STARTS else 1
+        rows = self._rng.choice(cheap, count) if len(cheap) else draw(self._taken, count, self._rng)
+        return int(rows[features_of(self.space).misaligned(self.space.codes[rows]).argmin()])
+
+    def _most_promising(self, cheap: np.ndarray, price: float) -> int:
+        if self._model is None or self._taken[self._model.pool].all():
+            self._model = self._fit(cheap)
+        pool, gains = self._model.pool, self._model.gains(self.times)
+        if len(cheap):
+            gains[np.isin(pool, cheap)] /= price
+        gains[self._taken[pool]] = -1
+        return int(pool[gains.argmax()])
+
+    def _fit(self, cheap: np.ndarray) -> Model:
+        rows = list(self.times)
+        kept = [rows[at] for at in representatives(np.array(list(self.times.values())), MAX_TRIALS)]
+        pending = self._pending[-MAX_PENDING:]
         if len(self.space) <= WHOLE:
-            self._pool = np.arange(len(self.space))
+            pool = np.arange(len(self.space))
         else:
-            self._pool = np.union1d(seen, self._rng.choice(np.flatnonzero(~self._taken), SAMPLED))
-        points = self._features.points(self.space.codes[self._pool])
-        opinions = self._prior.opinions(points)
-        self._base = TRUST * opinions @ self._prior.weights
-        points = np.hstack([points, opinions])
-        stretch = np.concatenate([self._prior.stretch, OPINION * np.sqrt(self._prior.weights)])
-        places = np.searchsorted(self._pool, seen)
-        if len(kept) >= STARTS:
-            told = places[: len(kept)]
-            stretch = fit_stretch([(points[told], scores(times)[kept] - self._base[told])], stretch)
-        self._process = Process(points * stretch, places.tolist(), len(seen) + ROOM)
-        self._refit_at = len(times) + max(4, len(times) // 4)
-        self._mean = None
+            leaders = [*kept, *self.prior.winners][:LEADERS]
+            listed = shortlist(self.space, self._taken, leaders, self._rng)
+            pool = np.unique(np.concatenate([listed, cheap, np.array(kept + pending, int)]))
+        self._refit_at = len(rows) + max(REFIT_AFTER, len(rows) // 4)
+        return Model(self.space, self.prior, pool, {row: self.times[row] for row in kept}, pending)

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-LENGTH = 1.5  # the distance over which speeds stay alike, where a parameter's whole range is 1
-NOISE = 0.01  # variances, where the process itself has 1
+LENGTH = 1.3  # the distance over which speeds stay alike, where a parameter's whole range is 1
+NOISE = 0.03  # variances, where the process itself has 1
 OFFSET = 1.0
 FIT_STEPS = 8
 FIT_POINTS = 96  # a fit is cubic in them

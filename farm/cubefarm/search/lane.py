@@ -1,0 +1,143 @@
+"""The search of one tunable within a call, with the account of its costs that says when to give up.
+
+Patience is counted in fresh trials, those that compile and then run. So it suits a build of 0.1 s and one of 10 s,
+and trials of binaries that exist, or refusals, use up only their share.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from cubefarm.search.guided import Search
+from cubefarm.search.trials import as_time
+from cubefarm.space import Config
+
+SMALL = 16  # a space up to this size is enumerated
+PATIENCE = 0.7  # of a cold search, for each square root of the space's size
+MIN_PATIENCE = 12
+MAX_PATIENCE = 160
+WARM = 0.25  # the share of that patience which is left when related searches know the space
+SURPRISE = 0.5  # beating all their winners by this much (in log time) shows that they do not
+FAIR_CHANCE = 8  # trials for a tunable without related searches, however far behind it is
+MIN_WARM = 2
+PROGRESS = 0.02  # a gain in log time that renews the patience
+CATCH_UP = 0.1  # behind another tunable, a gain must also close this share of the gap
+MAX_REFUSALS = 128  # in a row, however cheap
+MIN_SHARE = 1 / 8  # of a fresh trial, for a success
+MIN_REFUSAL_SHARE = 1 / 64
+MIN_FRESH_SECONDS = 0.02  # quicker trials count as a share of this, so that a cheap search goes further
+BUILD_SECONDS = 0.2  # assumed until one is seen
+TRIAL_SECONDS = 0.005
+MIN_IN_FLIGHT = 8
+TYPICAL_GAIN = 0.1  # of a trial that improves on the best
+
+
+@dataclass
+class Mean:
+    """A running mean, which is a guess until its first sample."""
+
+    value: float
+    count: int = 0
+
+    def add(self, sample: float) -> None:
+        self.count += 1
+        self.value += (sample - self.value) / self.count
+
+
+class Lane:
+    """Methods that take `lead` judge this tunable against that time, the best of all the call's tunables."""
+
+    def __init__(self, search: Search, exhaustive: bool) -> None:
+        self.search = search
+        self.best = math.inf
+        self.in_flight: dict[int, bool] = {}  # by row: whether it has to be built
+        self._enumerated = exhaustive or len(search.space) <= SMALL
+        self._built: dict[int, None] = {}
+        self._built_seen = 0
+        self._trial = Mean(TRIAL_SECONDS)
+        self._build = Mean(BUILD_SECONDS)
+        self._mark = math.inf  # the best time when patience was last renewed
+        self._stale = 0.0  # fresh trials since then
+        self._refusals = 0
+
+    def note_built(self, configs: Sequence[Config]) -> None:
+        """Reads what is new in an append-only list."""
+        rows = [self.search.space.find(config) for config in configs[self._built_seen :]]
+        self._built_seen += len(rows)
+        self._built.update((row, None) for row in rows if row is not None)
+
+    def ask(self) -> Config:
+        row = self.search.propose(list(self._built), self._share(self._trial.value) / self._share(self._fresh))
+        self.in_flight[row] = row not in self._built
+        return self.search.space[row]
+
+    def tell(self, config: Config, seconds: float | None, cost: float, build_cost: float, lead: float) -> None:
+        time, unbuilt = as_time(seconds), False
+        if (row := self.search.space.find(config)) is not None:
+            self.search.record(row, seconds)
+            unbuilt = self.in_flight.pop(row, False)
+        if time == math.inf:
+            self._refusals += 1
+            self._stale += self._share(cost + build_cost, MIN_REFUSAL_SHARE)
+            return
+        self._refusals = 0
+        if cost:
+            self._trial.add(cost)
+        if unbuilt or build_cost:
+            self._build.add(build_cost)
+        self._stale += self._share(cost + build_cost) if cost or build_cost else 1
+        self.best = min(self.best, time)
+        if _log_ratio(self._mark, time) > max(PROGRESS, CATCH_UP * _log_ratio(time, lead)):
+            self._mark, self._stale = time, 0
+
+    @property
+    def ready(self) -> bool:
+        """Whether there is a config to propose, and enough feedback to choose it."""
+        room = self._enumerated or len(self.in_flight) < max(MIN_IN_FLIGHT, len(self.search.times))
+        return room and self.search.left > 0
+
+    def worthwhile(self, lead: float) -> bool:
+        """The stopping rule. It takes the trials in flight to bring nothing, and so may change its mind."""
+        if self._enumerated:
+            return True
+        if self._refusals + len(self.in_flight) >= MAX_REFUSALS and self._refusals:
+            return False
+        if not self.search.prior.samples and len(self.search.space) - self.search.left < FAIR_CHANCE:
+            return True
+        return self._spent() < max(MIN_WARM, self._patience() / self._lag(lead))
+
+    def promise(self, lead: float) -> float:
+        """The relative gain on `lead` to expect from a second of further trials."""
+        if not self.search.left:
+            return 0.0
+        # Gains grow rare as a search goes on without one. The patience is the scale on which they do.
+        chance = 1 / (1 + self._spent()) / (1 + self._spent() / self._patience()) / self._lag(lead) ** 2
+        return TYPICAL_GAIN * chance / max(self._fresh, TRIAL_SECONDS)
+
+    @property
+    def _fresh(self) -> float:
+        return self._trial.value + self._build.value
+
+    def _share(self, seconds: float, least: float = MIN_SHARE) -> float:
+        return min(1.0, max(least, seconds / max(self._fresh, MIN_FRESH_SECONDS)))
+
+    def _spent(self) -> float:
+        unbuilt = sum(self.in_flight.values())
+        coming = unbuilt * self._share(self._fresh) + (len(self.in_flight) - unbuilt) * self._share(self._trial.value)
+        return self._stale + coming
+
+    def _lag(self, lead: float) -> float:
+        """How many times slower than the lead. A tunable without a success may yet be anywhere."""
+        return math.exp(_log_ratio(self.best, lead)) if self.best < math.inf else 1.0
+
+    def _patience(self) -> float:
+        search = self.search
+        cold = min(MAX_PATIENCE, max(MIN_PATIENCE, PATIENCE * math.sqrt(len(search.space))))
+        inherited = min((search.times[row] for row in search.prior.winners if row in search.times), default=self.best)
+        surprise = _log_ratio(inherited, self.best) / SURPRISE if inherited < math.inf else 1.0
+        return cold * min(1.0, max(WARM, cold / (cold + search.prior.size)) + surprise)
+
+
+def _log_ratio(slower: float, faster: float) -> float:
+    """Never negative, and safe for a time of zero."""
+    return max(0.0, math.log(max(slower, 1e-12) / max(faster, 1e-12))) if faster < math.inf else 0.0
