@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from cubejit.dtypes import LONG_NAMES, numpy_dtype
+from cubejit.dtypes import LONG_NAMES, dtype_name, numpy_dtype
 
 Array = Any
 _ARRAY_CLASSES = {"numpy": "ndarray", "cupy": "ndarray", "torch": "Tensor"}
@@ -43,6 +43,16 @@ def pointer(array: Array) -> int:
         case "cupy":
             return array.data.ptr
     return array.ctypes.data
+
+
+def host_view(array: Array) -> np.ndarray:
+    """A plain NumPy array on the memory of a host array."""
+    if library(array) != "torch":
+        return np.asarray(array)
+    tensor, name = array.detach().resolve_neg(), dtype_name(array.dtype)
+    if name == "bf16":  # which PyTorch does not hand to NumPy
+        return tensor.view(sys.modules["torch"].int16).numpy().view(numpy_dtype(name))
+    return tensor.numpy()
 
 
 def gpu_of(array: Array) -> int | None:

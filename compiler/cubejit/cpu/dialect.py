@@ -1,0 +1,106 @@
+"""C++ for the host: lines are vector types, and the entry is a function that Python calls directly."""
+
+import math
+from functools import cache
+from pathlib import Path
+
+from cubejit.emitter import Emitter
+from cubejit.ir.nodes import Op
+from cubejit.ir.types import Type
+from cubejit.target import PLANE_DIM
+
+_UNIT_PARAMETERS = "const Arguments& arguments, const i64 cube, const i64 unit, char* const shared"
+
+
+class CpuEmitter(Emitter):
+    options = (
+        "-O2",
+        "-std=gnu++17",
+        "-fwrapv",
+        "-ffp-contract=fast",
+        "--param=avoid-fma-max-bits=0",  # or g++ tuning for AMD splits the multiply from the add
+        "-fno-strict-aliasing",
+        "-fno-math-errno",
+        "-fno-trapping-math",
+        "-fno-exceptions",
+        "-fno-tree-loop-distribute-patterns",  # a short copy must not become a call of memcpy
+        "-w",
+    )
+    macros = """\
+#define INLINE static inline __attribute__((always_inline))
+#define LANES(width) for (int lane = 0; lane < width; lane++)
+#define COPY_BITS(to, from) { const auto bits = from; __builtin_memcpy(&to, &bits, sizeof bits); }
+#define FLOAT_INF __builtin_inf()
+#define FLOAT_NAN __builtin_nan("")"""
+
+    def lowering(self, op: Op) -> str | None:
+        return op.cpu
+
+    def lowering_for_lines(self, op: Op) -> str | None:
+        return op.cpu_lines
+
+    def line_type(self, type: Type) -> str:
+        lane = f"i{type.bits}" if type.is_bool else type.scalar
+        return (
+            f"typedef {lane} {type} __attribute__((vector_size({type.bytes}))); "
+            f"typedef {type} {type}_unaligned __attribute__((aligned(1)));"
+        )
+
+    def functions(self, constants: str, variables: str, body: str) -> str:
+        sizes = f"const i64 UNITS = {math.prod(self.kernel.units)}, SHARED_BYTES = {self.kernel.shared_bytes};"
+        cube = self._units_in_turns if self.kernel.synchronises else self._units_in_order
+        return "\n".join([sizes, cube(constants, variables, body), _runtime("pool"), _runtime("entry"), self._entry()])
+
+    def _units_in_order(self, constants: str, variables: str, body: str) -> str:
+        return f"""\
+INLINE void run_unit({_UNIT_PARAMETERS}) {{
+{constants}
+{variables}
+{body}
+}}
+const i64 SCRATCH_BYTES = SHARED_BYTES;
+INLINE void run_cube(const Arguments& arguments, i64 cube, char* scratch) {{
+    for (i64 unit = 0; unit < UNITS; unit++) run_unit(arguments, cube, unit, scratch);
+}}"""
+
+    def _units_in_turns(self, constants: str, variables: str, body: str) -> str:
+        """A unit keeps its variables in a struct, so that it can return at a barrier and later go on from there."""
+        return f"""\
+const i64 PLANE_DIM = {PLANE_DIM};
+enum State {{ READY, FOR_PLANE, FOR_CUBE, DONE }};
+#define WAIT_AT(state, place) {{ resume_at = place; return state; case place:; }}
+#define WAIT(state) WAIT_AT(state, __COUNTER__ + 1)
+struct __attribute__((visibility("hidden"))) Unit {{
+    int resume_at;
+    State state;
+{variables}
+    State run({_UNIT_PARAMETERS});
+}};
+inline State Unit::run({_UNIT_PARAMETERS}) {{
+{constants}
+    switch (resume_at) {{ case 0:;
+{body}
+    }}
+    return DONE;
+}}
+{_runtime("turns")}"""
+
+    def _entry(self) -> str:
+        tensors = self.kernel.tensors
+        reads = []
+        for index, tensor in enumerate(tensors):
+            rank = tensor.rank if tensor.layout_is_read else -1
+            needs = f"{tensor.type.bytes}, {rank}, {int(tensor.is_written)}"
+            reads.append(f"{{__builtin_offsetof(Arguments, {tensor.name}), {needs}}}, ")
+        scalar_bytes = f"__builtin_offsetof(Arguments, {tensors[0].name})" if tensors else "sizeof(Arguments)"
+        return f"""\
+extern "C" Object* {self.entry}(Object* dtypes, Object* const* given, long count) {{
+    static const TensorSlot slots[] = {{{"".join(reads)}{{}}}};
+    return cubejit_python.from_long(enter(dtypes, given, count, {scalar_bytes}, slots, {len(tensors)}));
+}}
+"""
+
+
+@cache
+def _runtime(name: str) -> str:
+    return (Path(__file__).parent / "runtime" / f"{name}.h").read_text()

@@ -1,0 +1,69 @@
+// The way in from Python. It reads NumPy's array objects itself: fetching one pointer in Python costs a microsecond.
+// Nothing here depends on Python's version: launcher.py passes its functions and the size of an object's header.
+struct Object;
+
+struct Python {
+    char* (*bytes_of)(Object*);
+    long (*long_of)(Object*);
+    Object* (*from_long)(long);
+    void* (*release_gil)();
+    void (*acquire_gil)(void*);
+    Pool* pool;
+    i64 scratch_key;
+    Object* array_class;
+    i64 header_bytes;
+};
+extern "C" {
+Python cubejit_python;
+}
+
+// What follows the header of a NumPy array. The header's last word is the object's class.
+struct NumpyArray {
+    char* data;
+    int rank;
+    i64 *shape, *strides;
+    Object *base, *dtype;
+    int flags;
+};
+
+struct TensorSlot {
+    int offset, element_bytes, rank, is_written;  // a rank of -1: any, and the layout is not passed
+};
+
+enum Status { RAN, OTHER_ARRAYS, OUT_OF_MEMORY };
+const int ALIGNED = 0x100, WRITEABLE = 0x400;
+const double TINY = 4096;  // elements: handing over the GIL could take a thousand times as long as the work
+
+// `dtypes` is bytes that hold the address of each tensor's data type.
+// `given` is the packed cube counts and scalars, the number of threads, then the arrays.
+INLINE Status enter(Object* dtypes, Object* const* given, long count, i64 scalar_bytes, const TensorSlot* slots,
+                    int tensors) {
+    const Python& python = cubejit_python;
+    if (count != 2 + tensors) return OTHER_ARRAYS;
+    Arguments arguments;
+    __builtin_memcpy(&arguments, python.bytes_of(given[0]), scalar_bytes);
+    Object* const* dtype = (Object* const*)python.bytes_of(dtypes);
+    double elements = 0;
+    for (int index = 0; index < tensors; index++) {
+        const TensorSlot& slot = slots[index];
+        const NumpyArray* array = (const NumpyArray*)((char*)given[2 + index] + python.header_bytes);
+        if (((Object* const*)array)[-1] != python.array_class || array->dtype != dtype[index]) return OTHER_ARRAYS;
+        if (!(array->flags & ALIGNED) || (slot.is_written && !(array->flags & WRITEABLE))) return OTHER_ARRAYS;
+        if (slot.rank >= 0 && slot.rank != array->rank) return OTHER_ARRAYS;
+        i64* words = (i64*)((char*)&arguments + slot.offset);
+        words[0] = (i64)array->data;
+        for (int axis = 0; axis < slot.rank; axis++) {
+            words[1 + axis] = array->shape[axis];
+            words[1 + slot.rank + axis] = array->strides[axis] / slot.element_bytes;
+        }
+        double size = 1;
+        for (int axis = 0; axis < array->rank; axis++) size *= array->shape[axis];
+        elements += size;
+    }
+    i64 cubes = arguments.cubes[0] * arguments.cubes[1] * arguments.cubes[2], threads = python.long_of(given[1]);
+    Job job = {work_on, &arguments, unsigned(python.scratch_key), cubes, cubes, 0};
+    void* gil = cubes > 1 || elements > TINY ? python.release_gil() : nullptr;
+    run_job(python.pool, &job, threads < cubes ? threads : cubes);
+    if (gil) python.acquire_gil(gil);
+    return job.next < cubes ? OUT_OF_MEMORY : RAN;
+}

@@ -1,0 +1,105 @@
+// The thread pool. Every binary has this code and all share one Pool, so a binary needs no other.
+// A worker runs the loop of the binary that started it, and binaries are never unloaded.
+extern "C" {
+long syscall(long, ...);
+int sched_yield();
+int pthread_create(unsigned long*, const void*, void* (*)(void*), void*);
+void* pthread_getspecific(unsigned);
+int pthread_setspecific(unsigned, const void*);
+void* aligned_alloc(unsigned long, unsigned long);
+void free(void*);
+int madvise(void*, unsigned long, int);
+}
+#if defined(__x86_64__)
+#define SYS_FUTEX 202
+#define PAUSE() asm volatile("pause")
+#else
+#define SYS_FUTEX 98
+#define PAUSE() asm volatile("isb")
+#endif
+#define LOAD(place) __atomic_load_n(&(place), __ATOMIC_SEQ_CST)
+#define ADD(place, amount) __atomic_fetch_add(&(place), amount, __ATOMIC_SEQ_CST)
+#define EXCHANGE(place, value) __atomic_exchange_n(&(place), value, __ATOMIC_SEQ_CST)
+const int FUTEX_WAIT = 128, FUTEX_WAKE = 129, ADVISE_HUGE_PAGES = 14;
+const int SPINS = 4000;  // some 100 microseconds: longer than Python takes between two launches
+
+struct Job {
+    void (*work)(Job*);
+    const Arguments* arguments;
+    unsigned scratch_key;
+    i64 cubes, step;
+    alignas(64) i64 next;
+};
+
+// All zeros is a pool without threads, which is what a forked child resets it to.
+struct Pool {
+    Job* job;
+    int taken, workers, sleepers, finished;
+    int seats;  // how many more workers may join the job
+};
+
+// This thread's memory for shared arrays, kept between launches and freed with the thread. It starts with its size.
+static char* scratch_of_thread(unsigned key) {
+    const i64 HEADER = 512, HUGE_PAGE = 2 << 20, NEEDED = HEADER + SCRATCH_BYTES;
+    // Within a huge page, a packed block cannot collide with itself in a physically indexed cache.
+    const i64 ALIGNMENT = NEEDED > HUGE_PAGE / 8 ? HUGE_PAGE : 4096, BYTES = (NEEDED + ALIGNMENT - 1) & -ALIGNMENT;
+    i64* block = (i64*)pthread_getspecific(key);
+    if (!block || *block < BYTES) {
+        free(block);
+        pthread_setspecific(key, block = (i64*)aligned_alloc(ALIGNMENT, BYTES));
+        if (!block) return nullptr;
+        if (ALIGNMENT == HUGE_PAGE) madvise(block, BYTES, ADVISE_HUGE_PAGES);
+        *block = BYTES;
+    }
+    return (char*)block + HEADER;
+}
+
+static __attribute__((noinline)) void run_cubes(const Arguments& arguments, i64 first, i64 end, char* scratch) {
+    for (i64 cube = first; cube < end; cube++) run_cube(arguments, cube, scratch);
+}
+
+// A thread that gets no memory leaves the cubes to the others.
+static void work_on(Job* job) {
+    char* scratch = SCRATCH_BYTES ? scratch_of_thread(job->scratch_key) : nullptr;
+    if (SCRATCH_BYTES && !scratch) return;
+    for (i64 first; (first = ADD(job->next, job->step)) < job->cubes;)
+        run_cubes(*job->arguments, first, first + job->step < job->cubes ? first + job->step : job->cubes, scratch);
+}
+
+static void* worker(void* address) {
+    Pool* pool = (Pool*)address;
+    for (int idle = 0;; idle++) {
+        int seats = LOAD(pool->seats);
+        if (seats && __sync_bool_compare_and_swap(&pool->seats, seats, seats - 1)) {
+            pool->job->work(pool->job);
+            ADD(pool->finished, 1);
+            idle = 0;
+        } else if (idle < SPINS) {
+            PAUSE();
+        } else {
+            ADD(pool->sleepers, 1);
+            syscall(SYS_FUTEX, &pool->seats, FUTEX_WAIT, 0, nullptr);
+            ADD(pool->sleepers, -1);
+            idle = 0;
+        }
+    }
+}
+
+// The caller works too, and waits only for workers that joined in time. If the pool is taken, it works alone.
+static void run_job(Pool* pool, Job* job, i64 threads) {
+    if (threads < 2 || EXCHANGE(pool->taken, 1)) return work_on(job);
+    int helpers = threads - 1;
+    for (unsigned long id; pool->workers < helpers && !pthread_create(&id, nullptr, worker, pool);) pool->workers++;
+    job->step = job->cubes / (16 * threads) + 1;
+    pool->job = job;
+    pool->finished = 0;
+    EXCHANGE(pool->seats, helpers);
+    if (LOAD(pool->sleepers)) syscall(SYS_FUTEX, &pool->seats, FUTEX_WAKE, helpers);
+    work_on(job);
+    int joined = helpers - EXCHANGE(pool->seats, 0);
+    for (i64 spins = 0; LOAD(pool->finished) < joined; spins++) {
+        if (spins < SPINS) PAUSE();
+        else sched_yield();
+    }
+    EXCHANGE(pool->taken, 0);
+}

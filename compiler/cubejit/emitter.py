@@ -1,0 +1,125 @@
+"""The IR as C++. A dialect spells the types of lines, picks each operation's lowering and wraps the body."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+
+from cubejit.ir.builder import Builder
+from cubejit.ir.nodes import Assign, Block, If, Jump, Label, Loop, Op, Operation
+from cubejit.ir.types import Type
+from cubejit.ops.topology import POSITIONS
+from cubejit.program import Program
+
+_SCALAR_TYPES = """\
+typedef signed char i8; typedef short i16; typedef int i32; typedef long long i64;
+typedef unsigned char u8; typedef unsigned short u16; typedef unsigned u32; typedef unsigned long long u64;
+typedef u16 f16; typedef u16 bf16; typedef float f32; typedef double f64;"""
+
+
+class Emitter(ABC):
+    macros: str  # INLINE, LANES, COPY_BITS, FLOAT_INF and FLOAT_NAN
+    options: tuple[str, ...]
+
+    def __init__(self, kernel: Builder, name: str) -> None:
+        self.kernel = kernel
+        self.entry = "kernel_" + re.sub(r"[^A-Za-z0-9]", "_", name)
+        self._types = dict.fromkeys(variable.type for variable in kernel.variables)
+        self._support: dict[str, None] = {}
+
+    @abstractmethod
+    def lowering(self, op: Op) -> str | None: ...
+
+    @abstractmethod
+    def line_type(self, type: Type) -> str: ...
+
+    @abstractmethod
+    def functions(self, constants: str, variables: str, body: str) -> str:
+        """The entry. `constants` reads `arguments` and `shared`; `variables` declares all that `body` assigns."""
+
+    def lowering_for_lines(self, op: Op) -> str | None:
+        return None
+
+    def program(self) -> Program:
+        body = "\n".join(self._block(self.kernel.body, "    "))
+        parts = [
+            _SCALAR_TYPES,
+            self.macros,
+            *(self.line_type(type) for type in self._types if type.width > 1),
+            *filter(None, self._support),
+            self._arguments(),
+            self.functions(_indented(self._constants(body)), _indented(self._variables()), body),
+        ]
+        return Program(self.entry, self.kernel.target.name, "\n".join(parts), self.options)
+
+    def _arguments(self) -> str:
+        """Launchers fill this layout. A tensor whose shape is never read has none, so one binary serves all ranks."""
+        members = ["i64 cubes[3];", *(f"{scalar.type} {scalar.name};" for scalar in self.kernel.scalars)]
+        for tensor in self.kernel.tensors:
+            layout = f" i64 {tensor.name}_layout[{2 * tensor.rank}];" if tensor.layout_is_read and tensor.rank else ""
+            members.append(f"{tensor.type}* {tensor.name};{layout}")
+        return f"struct Arguments {{\n{_indented(members)}\n}};"
+
+    def _constants(self, body: str) -> list[str]:
+        kernel, lines = self.kernel, []
+        for position in reversed(POSITIONS):
+            if re.search(rf"\b{position.name}\b", "".join(lines)) or position.name in body:
+                value = (self.lowering(position) or "").format(**dict(zip("xyz", kernel.units, strict=True)))
+                lines.insert(0, f"const i64 {position.name} = {value};")
+        lines += [f"const {scalar.type} {scalar.name} = arguments.{scalar.name};" for scalar in kernel.scalars]
+        for tensor in kernel.tensors:
+            lines.append(f"{tensor.type}* const {tensor.name} = arguments.{tensor.name};")
+            for index, size in enumerate(tensor.shape + tensor.strides if tensor.layout_is_read else ()):
+                lines.append(f"const i64 {size.name} = arguments.{tensor.name}_layout[{index}];")
+        return lines + [
+            f"{array.type}* const {array.name} = ({array.type}*)(shared + {at});" for array, at in kernel.shared
+        ]
+
+    def _variables(self) -> list[str]:
+        names: dict[Type, list[str]] = {}
+        for variable in self.kernel.variables:
+            names.setdefault(variable.type, []).append(variable.name)
+        arrays = [f"alignas(64) {array.type} {array.name}[{array.size}];" for array in self.kernel.locals]
+        return [f"{type} {', '.join(of_type)};" for type, of_type in names.items()] + arrays
+
+    def _block(self, block: Block, indent: str) -> Iterator[str]:
+        for statement in block.statements:
+            match statement:
+                case Operation():
+                    yield indent + self._operation(statement)
+                case Assign(target, source):
+                    yield f"{indent}{target.name} = {source.name};"
+                case Block():
+                    yield from self._block(statement, indent)
+                case If(condition, then, otherwise):
+                    yield f"{indent}if ({condition.name}) {{"
+                    yield from self._block(then, indent + "    ")
+                    if lines := list(self._block(otherwise, indent + "    ")):
+                        yield from (f"{indent}}} else {{", *lines)
+                    yield indent + "}"
+                case Loop(body):
+                    yield from (indent + "for (;;) {", *self._block(body, indent + "    "), indent + "}")
+                case Jump(label):
+                    yield f"{indent}goto {label.name};"
+                case Label(name):
+                    yield f"{indent}{name}:;"
+
+    def _operation(self, operation: Operation) -> str:
+        op, operands, result, fields = operation
+        self._support[op.support] = None
+        self._types.update((field, None) for field in fields.values() if isinstance(field, Type))
+        template, names = self.lowering(op) or "", [operand.name for operand in operands]
+        if result is None:
+            return template.format(*names, **fields)
+        repeat, type, target = "", result.type, result.name
+        if op.lanewise and type.width > 1:
+            if whole := self.lowering_for_lines(op):
+                template = whole
+            else:
+                names = [operand.name + "[lane]" * (operand.type.width > 1) for operand in operands]
+                repeat, type, target = f"LANES({type.width}) ", type.scalar, target + "[lane]"
+        text = template.format(*names, T=type, r=target, **fields)
+        return repeat + (text if text.endswith(";") else f"{target} = {text};")
+
+
+def _indented(lines: list[str]) -> str:
+    return "\n".join("    " + line for line in lines)

@@ -1,0 +1,19 @@
+"""Functions that kernels call."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, TypeVar, cast
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def function(body: F) -> F:
+    """Marks a helper or a method whose loops and branches may depend on run-time values. Each call is inlined."""
+
+    @wraps(body)
+    def inlined(*args: Any, **kwargs: Any) -> Any:
+        from cubejit.frontend.interpreter import inline
+
+        return inline(body, args, kwargs)
+
+    return cast(F, inlined)

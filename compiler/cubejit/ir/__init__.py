@@ -1,0 +1,1 @@
+"""The typed IR: types, statements, and the builder that operations append to."""

@@ -1,0 +1,136 @@
+"""Python's operators on run-time values. They mean what they mean in NumPy: integers wrap, and // and % floor."""
+
+from collections.abc import Callable
+from typing import Any
+
+from cubejit.ir.builder import emit
+from cubejit.ir.nodes import Op, Value, portable
+from cubejit.ir.types import f32, make_type
+from cubejit.ops.casts import cast, common_type, is_number, select, unify
+
+__all__ = ["maximum", "minimum"]
+
+FLOATS, INTEGERS = ("f", "bf"), ("i", "u")
+_BITS, _NUMBERS = ("bool", *INTEGERS), (*INTEGERS, *FLOATS)
+
+
+def elementwise(op: Op, kinds: tuple[str, ...], *operands: Any) -> Any:
+    """Applies `op` in the operands' common type. Halves are computed in f32, and rounded back."""
+    values = unify(*operands)
+    type = values[0].type
+    if type.kind not in kinds:
+        raise TypeError(f"{op.name} does not take {type}")
+    if type.is_half:
+        return cast(elementwise(op, kinds, *map(f32, values)), type)
+    return emit(op, type, *values, f="f" if type.bits == 32 else "")
+
+
+def as_floats(*operands: Any) -> list[Value]:
+    return unify(*operands, 1.0)[:-1]
+
+
+def _infix(symbol: str) -> Op:
+    template = f"{{0}} {symbol} {{1}}"
+    return portable(symbol, template, lanewise=True, cpu_lines=template)
+
+
+def _prefix(symbol: str, for_lines: str | None = None) -> Op:
+    return portable(symbol, symbol + "{0}", lanewise=True, cpu_lines=(for_lines or symbol) + "{0}")
+
+
+def define_operator(name: str, function: Callable[[Any, Any], Any]) -> None:
+    setattr(Value, f"__{name}__", lambda a, b: function(a, b) if is_number(b) else NotImplemented)
+    setattr(Value, f"__r{name}__", lambda b, a: function(a, b) if is_number(a) else NotImplemented)
+
+
+def _define_arithmetic(name: str, symbol: str, kinds: tuple[str, ...], neutral: int | None = None) -> None:
+    op, commutes = _infix(symbol), symbol in "+*"
+
+    def apply(a: Any, b: Any) -> Any:
+        # Unrolled index arithmetic is full of + 0 and * 1, and the C++ compiler is slow to read them.
+        for value, other in ((a, b), (b, a))[: 1 + commutes]:
+            if type(other) is int and other == neutral and value.type.is_integer:
+                return value
+        return elementwise(op, kinds, a, b)
+
+    define_operator(name, apply)
+
+
+_define_arithmetic("add", "+", _NUMBERS, neutral=0)
+_define_arithmetic("sub", "-", _NUMBERS, neutral=0)
+_define_arithmetic("mul", "*", _NUMBERS, neutral=1)
+_define_arithmetic("and", "&", _BITS)
+_define_arithmetic("or", "|", _BITS)
+_define_arithmetic("xor", "^", _BITS)
+_define_arithmetic("lshift", "<<", INTEGERS, neutral=0)
+_define_arithmetic("rshift", ">>", INTEGERS, neutral=0)
+
+
+def _define_comparison(name: str, symbol: str) -> None:
+    op = _infix(symbol)
+
+    def compare(a: Any, b: Any) -> Any:
+        if not is_number(b):
+            return NotImplemented
+        type = common_type(a, b)
+        if type.is_half:
+            a, b, type = cast(a, type), cast(b, type), f32.line(type.width)
+        elif type.is_bool:  # true is -1 in a mask
+            type = make_type("i", type.bits, type.width)
+        return emit(op, make_type("bool", type.bits, type.width), cast(a, type), cast(b, type))
+
+    setattr(Value, f"__{name}__", compare)
+
+
+for _name, _symbol in {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}.items():
+    _define_comparison(_name, _symbol)
+
+
+_DIVIDE, _NEGATE, _INVERT, _NOT = _infix("/"), _prefix("-"), _prefix("~"), _prefix("!", for_lines="~")
+# Dividing by 0, or the lowest integer by -1, would kill the process on x86.
+_FLOOR_DIVIDE = portable(
+    "//",
+    "floor_divide({0}, {1})",
+    lanewise=True,
+    support="""template <class T> INLINE T floor_divide(T a, T b) {
+    if (b == 0 || (T(-1) < T(1) && b == T(-1))) return T(a * b);
+    T quotient = a / b, rest = a % b;
+    return quotient - (rest != 0 && (rest < T(1)) != (b < T(1)));
+}""",
+)
+
+
+def _divmod(a: Any, b: Any) -> tuple[Any, Any]:
+    if type(b) is int and b > 0 and not b & (b - 1) and a.type.is_integer:
+        return a >> b.bit_length() - 1, a & b - 1
+    quotient = elementwise(_FLOOR_DIVIDE, INTEGERS, a, b)
+    return quotient, select(b == 0, quotient, a - quotient * b)
+
+
+define_operator("truediv", lambda a, b: elementwise(_DIVIDE, FLOATS, *as_floats(a, b)))
+define_operator("divmod", _divmod)
+define_operator("floordiv", lambda a, b: _divmod(a, b)[0])
+define_operator("mod", lambda a, b: _divmod(a, b)[1])
+
+for _name, _function in {
+    "neg": lambda value: elementwise(_NEGATE, _NUMBERS, value),
+    "pos": lambda value: value,
+    "invert": lambda value: elementwise(_NOT if value.type.is_bool else _INVERT, _BITS, value),
+}.items():
+    setattr(Value, f"__{_name}__", _function)
+
+
+def minimum(a: Any, b: Any) -> Any:
+    """The lesser, or NaN if either is."""
+    a, b = unify(a, b)
+    return _keeping_nan(a, select(a < b, a, b))
+
+
+def maximum(a: Any, b: Any) -> Any:
+    """The greater, or NaN if either is."""
+    a, b = unify(a, b)
+    return _keeping_nan(a, select(a > b, a, b))
+
+
+def _keeping_nan(value: Value, otherwise: Value) -> Value:
+    return select(value != value, value, otherwise) if value.type.is_float else otherwise

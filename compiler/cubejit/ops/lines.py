@@ -1,0 +1,73 @@
+"""Making lines, taking them apart, and moving their lanes."""
+
+from collections.abc import Callable, Iterable, Iterator
+from operator import index
+from typing import Any
+
+from cubejit.ir.builder import emit
+from cubejit.ir.nodes import Op, Value, portable
+from cubejit.ir.types import i8, make_type
+from cubejit.ops.casts import integer, unify
+
+__all__ = ["fold_lanes", "line", "permute"]
+
+_LANE = portable("lane", "{0}[{1}]")
+_PERMUTE = Op(
+    "permute",
+    cpu="PERMUTE({indices}, {0}, {1}, {lanes})",
+    cuda="{T}{{{picks}}}",
+    support="""#if defined(__clang__)
+#define PERMUTE(Indices, a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
+#else
+#define PERMUTE(Indices, a, b, ...) __builtin_shuffle(a, b, Indices{__VA_ARGS__})
+#endif""",
+)
+
+
+def line(scalars: Iterable[Any]) -> Any:
+    """A line of these scalars."""
+    lanes = unify(*scalars)
+    type = lanes[0].type
+    if type.width > 1:
+        raise TypeError(f"a line is made of scalars, not of {type}")
+    if len(lanes) == 1:
+        return lanes[0]
+    if type.is_bool:
+        return line(map(i8, lanes)) != 0
+    listed = ", ".join(f"{{{position}}}" for position in range(len(lanes)))
+    return emit(portable("line", "{T}{{" + listed + "}}"), type.line(len(lanes)), *lanes)
+
+
+def permute(first: Any, second: Any, lanes: Iterable[int]) -> Any:
+    """A line of the same width, picked from the lanes of `first` followed by those of `second`."""
+    both, picked = unify(first, second), [index(lane) for lane in lanes]
+    type, width = both[0].type, both[0].type.width
+    if len(picked) != width or not all(0 <= lane < 2 * width for lane in picked):
+        raise ValueError(f"permuting {type} takes {width} lanes from 0 to {2 * width - 1}, not {picked}")
+    if width == 1:
+        return both[picked[0]]
+    picks = ", ".join(f"{both[lane // width].name}[{lane % width}]" for lane in picked)
+    indices = make_type("i", type.bits, width)
+    return emit(_PERMUTE, type, *both, indices=indices, lanes=", ".join(map(str, picked)), picks=picks)
+
+
+def fold_lanes(combine: Callable[[Any, Any], Any], value: Value) -> Any:
+    """Combines a line's lanes pairwise into one scalar."""
+    width = distance = value.type.width
+    while distance := distance // 2:
+        value = combine(value, permute(value, value, [lane ^ distance for lane in range(width)]))
+    return _lane(value, 0)
+
+
+def _lane(value: Value, lane: Any) -> Value:
+    width = value.type.width
+    if not isinstance(lane, Value) and not 0 <= lane < width:
+        raise IndexError(f"{value.type} has no lane {lane}")
+    return value if width == 1 else emit(_LANE, value.type.scalar, value, integer(lane, "a lane"))
+
+
+def _lanes(value: Value) -> Iterator[Value]:
+    return (_lane(value, lane) for lane in range(value.type.width))
+
+
+Value.__getitem__, Value.__iter__ = _lane, _lanes  # type: ignore[attr-defined]

@@ -1,0 +1,67 @@
+"""Functions of floats, lane by lane. Integers become f32."""
+
+from collections.abc import Callable
+from typing import Any
+
+from cubejit.ir.nodes import Op, Value
+from cubejit.ir.types import make_type
+from cubejit.ops.arithmetic import FLOATS, as_floats, define_operator, elementwise
+from cubejit.ops.casts import bitcast, select, unify
+
+__all__ = [
+    "atan2", "ceil", "cos", "erf", "exp", "exp2", "expm1", "floor", "fma", "isinf", "isnan", "log", "log1p", "log2",
+    "rint", "rsqrt", "sin", "sqrt", "tan", "tanh", "trunc",
+]  # fmt: skip
+
+
+def _from_libm(name: str, arity: int = 1) -> Callable[..., Any]:
+    call = f"{name}{{f}}({', '.join(f'{{{index}}}' for index in range(arity))})"
+    op = Op(name, cpu="__builtin_" + call, cuda=call, lanewise=True)
+
+    def function(*operands: Any) -> Any:
+        if len(operands) != arity:
+            raise TypeError(f"{name} takes {arity} operands, not {len(operands)}")
+        return elementwise(op, FLOATS, *as_floats(*operands))
+
+    function.__name__ = function.__qualname__ = name
+    return function
+
+
+sqrt, exp, exp2, expm1, log, log2, log1p = map(_from_libm, ("sqrt", "exp", "exp2", "expm1", "log", "log2", "log1p"))
+sin, cos, tan, tanh, erf = map(_from_libm, ("sin", "cos", "tan", "tanh", "erf"))
+floor, ceil, trunc, rint = map(_from_libm, ("floor", "ceil", "trunc", "rint"))
+atan2, fma, _float_power = _from_libm("atan2", 2), _from_libm("fma", 3), _from_libm("pow", 2)
+
+
+def rsqrt(value: Any) -> Any:
+    return 1 / sqrt(value)
+
+
+def isnan(value: Any) -> Any:
+    (value,) = unify(value)
+    return value != value
+
+
+def isinf(value: Any) -> Any:
+    return abs(as_floats(value)[0]) == float("inf")
+
+
+def _absolute(value: Any) -> Any:
+    type = value.type
+    if type.is_float:
+        return bitcast(bitcast(value, make_type("u", type.bits)) & (1 << type.bits - 1) - 1, type)
+    return select(value < 0, -value, value) if type.kind == "i" else value
+
+
+def _power(base: Any, exponent: Any) -> Any:
+    """A comptime whole exponent multiplies, so that integers stay integers."""
+    if type(exponent) is not int or exponent < 0:
+        return _float_power(base, exponent)
+    if exponent < 2:
+        return base if exponent else base.type(1)
+    root = _power(base, exponent // 2)
+    return root * root * base if exponent % 2 else root * root
+
+
+define_operator("pow", _power)
+Value.__abs__ = _absolute  # type: ignore[attr-defined]

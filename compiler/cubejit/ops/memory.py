@@ -1,0 +1,201 @@
+"""Tensors, shared and local arrays, and their loads and stores. No access is checked against the bounds."""
+
+import math
+from operator import index
+from typing import Any
+
+from cubejit.ir.builder import builder, emit
+from cubejit.ir.nodes import Op, Value, portable
+from cubejit.ir.types import Type, i32, i64, make_type, u8
+from cubejit.ops.casts import cast, common_type, integer, select
+from cubejit.ops.lines import line
+
+__all__ = ["Array", "Tensor", "local", "shared"]
+
+_MAX_LOCAL_BYTES = 64 << 10  # they live on a stack
+
+_LOAD = Op("load", cpu="*(const {T}_unaligned*)({array} + {0})", cuda="*(const {T}*)({array} + {0})")
+_STORE = Op("store", cpu="*({V}_unaligned*)({array} + {0}) = {1};", cuda="*({V}*)({array} + {0}) = {1};")
+_LOAD_SCALAR, _STORE_SCALAR = portable("load", "{array}[{0}]"), portable("store", "{array}[{0}] = {1};")
+_PREFETCH = Op("prefetch", cpu="__builtin_prefetch({array} + {0}, 0, {locality});", cuda=";")
+
+# Part of a line: operand 1 is the line to store, or to load into, and operand 2 says which lanes.
+_LOAD_PART = Op(
+    "load",
+    cpu="{r} = {1}; for (i64 i = 0; i < {2} && i < {width}; i++) {r}[i] = {array}[{0} + i];",
+    cuda="LANES({width}) {r}[lane] = lane < {2} ? {array}[{0} + lane] : {1}[lane];",
+)
+_STORE_PART = Op(
+    "store",
+    cpu="for (i64 i = 0; i < {2} && i < {width}; i++) {array}[{0} + i] = {1}[i];",
+    cuda="LANES({width}) if (lane < {2}) {array}[{0} + lane] = {1}[lane];",
+)
+_FIRST_LANES = (
+    "INLINE u64 first_lanes(i64 count) { return count > 63 ? ~0ull : (1ull << (count < 0 ? 0 : count)) - 1; }"
+)
+_MEMORY = "(*({V}_unaligned*)({array} + {0}))"
+_LOAD_AVX512 = Op(
+    "load",
+    cpu='{r} = {1}; asm("vmovdqu{bits} %1, %0%{{%2%}}" : "+v"({r}) : "m"' + _MEMORY + ', "Yk"(first_lanes({2})));',
+    support=_FIRST_LANES,
+)
+_STORE_AVX512 = Op(
+    "store",
+    cpu='asm("vmovdqu{bits} %1, %0%{{%2%}}" : "+m"' + _MEMORY + ' : "v"({1}), "Yk"(first_lanes({2})));',
+    support=_FIRST_LANES,
+)
+_LOAD_AVX2 = Op("load", cpu='asm("vpmaskmovd %1, %2, %0" : "=x"({r}) : "m"' + _MEMORY + ', "x"({1}));')
+_STORE_AVX2 = Op("store", cpu='asm("vpmaskmovd %1, %2, %0" : "+m"' + _MEMORY + ' : "x"({1}), "x"({2}));')
+
+
+class Array:
+    """Memory that holds scalars of `type`. A subscript has an index for each axis; an offset counts elements."""
+
+    def __init__(self, name: str, type: Type, shape: tuple, strides: tuple) -> None:
+        self.name, self.type, self._layout = name, type, (shape, strides)
+        self.rank = len(shape)
+        self.is_written = self.layout_is_read = False
+        self.alignment = type.bytes  # that its address needs
+
+    def __repr__(self) -> str:
+        return f"an array of {self.type}"
+
+    @property
+    def shape(self) -> tuple:
+        self.layout_is_read = True
+        return self._layout[0]
+
+    @property
+    def strides(self) -> tuple:
+        self.layout_is_read = True
+        return self._layout[1]
+
+    @property
+    def size(self) -> Any:
+        return math.prod(self.shape)
+
+    def offset(self, *indices: Any) -> Any:
+        if len(indices) != self.rank:
+            raise IndexError(f"{self} with {self.rank} axes takes {self.rank} indices, not {len(indices)}")
+        return sum(integer(at, "an index") * stride for at, stride in zip(indices, self.strides, strict=True))
+
+    def __getitem__(self, indices: Any) -> Any:
+        return self.load(self.offset(*_as_tuple(indices)))
+
+    def __setitem__(self, indices: Any, value: Any) -> None:
+        if (type := common_type(value)).width > 1:
+            raise TypeError(f"an element cannot hold {type}; use .store(offset, line)")
+        self.store(self.offset(*_as_tuple(indices)), value)
+
+    def __iter__(self) -> Any:
+        raise TypeError("a loop cannot run over an array; loop over range(array.shape[0])")
+
+    def load(self, offset: Any, width: int = 1, count: Any = None, fill: Any = 0) -> Any:
+        """`width` neighbours. With `count`, only that many are read, and the other lanes hold `fill`."""
+        type, offset = self._stored_type(width), integer(offset, "an offset")
+        if count is None:
+            self._align_for(type)
+            value = emit(_LOAD if width > 1 else _LOAD_SCALAR, type, offset, array=self.name)
+        else:
+            value = self._load_part(offset, cast(cast(fill, self.type), type), integer(count, "a count"))
+        return cast(value, self.type)
+
+    def store(self, offset: Any, value: Any, count: Any = None) -> None:
+        """Writes a scalar or a line, converted to the array's type. With `count`, only that many lanes."""
+        value, offset = cast(value, self.type), integer(offset, "an offset")
+        type = self._stored_type(value.type.width)
+        value, self.is_written = cast(value, type), True
+        if count is None:
+            self._align_for(type)
+            emit(_STORE if type.width > 1 else _STORE_SCALAR, None, offset, value, array=self.name, V=type)
+        else:
+            self._store_part(offset, value, integer(count, "a count"))
+
+    def prefetch(self, offset: Any, level: int = 1) -> None:
+        """Asks a CPU to fetch into cache level 1, 2 or 3. Any offset is safe."""
+        if level not in (1, 2, 3):
+            raise ValueError(f"a cache level is 1, 2 or 3, not {level}")
+        emit(_PREFETCH, None, integer(offset, "an offset"), array=self.name, locality=4 - level)
+
+    def _stored_type(self, width: int) -> Type:
+        return (u8 if self.type.is_bool else self.type).line(width)
+
+    def _align_for(self, type: Type) -> None:
+        if builder().target.is_cuda:
+            self.alignment = max(self.alignment, min(type.bytes, builder().target.line_bytes))
+
+    def _load_part(self, offset: Value, fill: Value, count: Value) -> Value:
+        type = fill.type
+        if type.width == 1:
+            return emit(portable("load", "{2} > 0 ? {array}[{0}] : {1}"), type, offset, fill, count, array=self.name)
+        masking, fields = _masking(type), self._fields(type)
+        if masking == "avx2":
+            mask = _lanes_below(count, type)
+            return select(mask, emit(_LOAD_AVX2, type, offset, mask, **fields), fill)
+        return emit(_LOAD_AVX512 if masking else _LOAD_PART, type, offset, fill, count, **fields)
+
+    def _store_part(self, offset: Value, value: Value, count: Value) -> None:
+        type = value.type
+        masking, fields = _masking(type), self._fields(type)
+        if type.width == 1:
+            emit(portable("store", "if ({2} > 0) {array}[{0}] = {1};"), None, offset, value, count, **fields)
+        elif masking == "avx2":
+            emit(_STORE_AVX2, None, offset, value, _lanes_below(count, type), **fields)
+        else:
+            emit(_STORE_AVX512 if masking else _STORE_PART, None, offset, value, count, **fields)
+
+    def _fields(self, type: Type) -> dict[str, Any]:
+        return {"array": self.name, "V": type, "bits": type.bits, "width": type.width}
+
+
+class Tensor(Array):
+    """An array argument. Its type and rank are comptime; its shape and strides are known at run time."""
+
+    def __init__(self, name: str, type: Type, rank: int) -> None:
+        shape, strides = (
+            tuple(Value(i64, f"{name}_{part}{axis}") for axis in range(rank)) for part in ("shape", "strides")
+        )
+        super().__init__(name, type, shape, strides)
+
+
+def shared(type: Type, *shape: int) -> Array:
+    """An uninitialised row-major array that all units of a cube see."""
+    array = _dense(f"shared{len(builder().shared)}", type, shape)
+    builder().share(array)
+    return array
+
+
+def local(type: Type, *shape: int) -> Array:
+    """An uninitialised row-major array of one unit's own."""
+    array = _dense(f"local{len(builder().locals)}", type, shape)
+    builder().locals.append(array)
+    if sum(each.size * each.type.bytes for each in builder().locals) > _MAX_LOCAL_BYTES:
+        raise ValueError(f"local arrays may hold {_MAX_LOCAL_BYTES} bytes in all; use a shared array")
+    return array
+
+
+def _dense(name: str, type: Type, shape: tuple[int, ...]) -> Array:
+    if not isinstance(type, Type) or type.width > 1:
+        raise TypeError(f"an array holds a scalar type such as cubejit.f32, not {type!r}")
+    shape = tuple(map(index, shape))
+    if min(shape, default=0) < 1:
+        raise ValueError(f"an array needs sizes of 1 or more, not {shape}")
+    return Array(name, type, shape, tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape))))
+
+
+def _as_tuple(indices: Any) -> tuple:
+    return indices if isinstance(indices, tuple) else (indices,)
+
+
+def _masking(type: Type) -> str | None:
+    """The instruction set that can move part of this line, if any."""
+    target = builder().target
+    if target.is_cuda or not 16 <= type.bytes <= target.line_bytes:
+        return None
+    return "avx512" if target.has_avx512 else "avx2" if "avx2" in target.features and type.bits >= 32 else None
+
+
+def _lanes_below(count: Any, type: Type) -> Value:
+    lane_type = make_type("i", type.bits)
+    clamped = select(count < 0, 0, select(count > type.width, type.width, count))
+    return line(map(lane_type, range(type.width))) < i32(clamped)

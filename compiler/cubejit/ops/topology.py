@@ -1,0 +1,70 @@
+"""Where a unit is, and how it waits for the others. A bare name is the linear index, x fastest, or the product."""
+
+from typing import Any
+
+from cubejit.ir.builder import builder, emit
+from cubejit.ir.nodes import Op, Value
+from cubejit.ir.types import i64
+from cubejit.target import PLANE_DIM
+
+__all__ = [
+    "ABSOLUTE_POS", "ABSOLUTE_POS_X", "ABSOLUTE_POS_Y", "ABSOLUTE_POS_Z",
+    "CUBE_COUNT", "CUBE_COUNT_X", "CUBE_COUNT_Y", "CUBE_COUNT_Z",
+    "CUBE_DIM", "CUBE_DIM_X", "CUBE_DIM_Y", "CUBE_DIM_Z",
+    "CUBE_POS", "CUBE_POS_X", "CUBE_POS_Y", "CUBE_POS_Z",
+    "PLANE_DIM", "PLANE_POS",
+    "UNIT_POS", "UNIT_POS_PLANE", "UNIT_POS_X", "UNIT_POS_Y", "UNIT_POS_Z",
+    "sync_cube", "sync_plane", "unroll",
+]  # fmt: skip
+
+# Each position's definition. It may use those before it, and the cube's dimensions as {x}, {y} and {z}.
+POSITIONS: list[Op] = []
+
+
+def _position(name: str, cpu: str, cuda: str | None = None) -> Any:
+    POSITIONS.append(Op(name, cpu, cuda or cpu))
+    return Value(i64, name)
+
+
+CUBE_DIM_X, CUBE_DIM_Y, CUBE_DIM_Z = (_position(f"CUBE_DIM_{axis.upper()}", f"{{{axis}}}") for axis in "xyz")
+CUBE_DIM = _position("CUBE_DIM", "{x} * {y} * {z}")
+CUBE_COUNT_X = _position("CUBE_COUNT_X", "arguments.cubes[0]", "gridDim.x")
+CUBE_COUNT_Y = _position("CUBE_COUNT_Y", "arguments.cubes[1]", "gridDim.y")
+CUBE_COUNT_Z = _position("CUBE_COUNT_Z", "arguments.cubes[2]", "gridDim.z")
+CUBE_COUNT = _position("CUBE_COUNT", "CUBE_COUNT_X * CUBE_COUNT_Y * CUBE_COUNT_Z")
+UNIT_POS_X = _position("UNIT_POS_X", "unit % {x}", "threadIdx.x")
+UNIT_POS_Y = _position("UNIT_POS_Y", "unit / {x} % {y}", "{y} > 1 ? threadIdx.y : 0")
+UNIT_POS_Z = _position("UNIT_POS_Z", "unit / ({x} * {y})", "{z} > 1 ? threadIdx.z : 0")
+UNIT_POS = _position("UNIT_POS", "unit", "UNIT_POS_X + {x} * (UNIT_POS_Y + {y} * UNIT_POS_Z)")
+CUBE_POS_X = _position("CUBE_POS_X", "cube % CUBE_COUNT_X", "blockIdx.x")
+CUBE_POS_Y = _position("CUBE_POS_Y", "cube / CUBE_COUNT_X % CUBE_COUNT_Y", "blockIdx.y")
+CUBE_POS_Z = _position("CUBE_POS_Z", "cube / (CUBE_COUNT_X * CUBE_COUNT_Y)", "blockIdx.z")
+CUBE_POS = _position("CUBE_POS", "cube", "CUBE_POS_X + CUBE_COUNT_X * (CUBE_POS_Y + CUBE_COUNT_Y * CUBE_POS_Z)")
+ABSOLUTE_POS_X, ABSOLUTE_POS_Y, ABSOLUTE_POS_Z = (
+    _position(f"ABSOLUTE_POS_{axis}", f"CUBE_POS_{axis} * CUBE_DIM_{axis} + UNIT_POS_{axis}") for axis in "XYZ"
+)
+ABSOLUTE_POS = _position(
+    "ABSOLUTE_POS", "ABSOLUTE_POS_X + CUBE_COUNT_X * {x} * (ABSOLUTE_POS_Y + CUBE_COUNT_Y * {y} * ABSOLUTE_POS_Z)"
+)
+PLANE_POS = _position("PLANE_POS", f"UNIT_POS / {PLANE_DIM}")
+UNIT_POS_PLANE = _position("UNIT_POS_PLANE", f"UNIT_POS % {PLANE_DIM}")
+
+_SYNC_CUBE = Op("sync_cube", cpu="WAIT(FOR_CUBE);", cuda="__syncthreads();")
+_SYNC_PLANE = Op("sync_plane", cpu="WAIT(FOR_PLANE);", cuda="__syncwarp();")
+
+
+def sync_cube() -> None:
+    """Waits until every unit of the cube is here. Their writes are then visible."""
+    builder().synchronises = True
+    emit(_SYNC_CUBE, None)
+
+
+def sync_plane() -> None:
+    """Waits until every unit of the plane is here."""
+    builder().synchronises = True
+    emit(_SYNC_PLANE, None)
+
+
+def unroll(*bounds: int) -> range:
+    """A range with comptime bounds: a loop over it is unrolled, and its variable is comptime."""
+    return range(*bounds)
