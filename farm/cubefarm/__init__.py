@@ -1,0 +1,37 @@
+"""Declare variants, sweep them on a farm of devices, and load the choices in production."""
+
+from typing import TYPE_CHECKING, Any
+
+from cubefarm.errors import BadInput, CacheMiss, TuningWarning
+from cubefarm.keys import anchor
+from cubefarm.production.active import load
+from cubefarm.production.route import Choice
+from cubefarm.tolerance import close
+from cubefarm.triton_autotune import triton_tunable
+from cubefarm.tunable_set import TunableSet
+from cubejit import Unsupported
+
+if TYPE_CHECKING:
+    from cubefarm.search import Search
+
+__all__ = [
+    "BadInput",
+    "CacheMiss",
+    "Choice",
+    "Search",
+    "TunableSet",
+    "TuningWarning",
+    "Unsupported",
+    "anchor",
+    "close",
+    "load",
+    "triton_tunable",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name == "Search":
+        from cubefarm.search import Search
+
+        return Search
+    raise AttributeError(f"module 'cubefarm' has no attribute {name!r}")

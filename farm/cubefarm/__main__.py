@@ -1,0 +1,3 @@
+from cubefarm.cli import main
+
+main()

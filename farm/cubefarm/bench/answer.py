@@ -1,0 +1,216 @@
+"""The reference's answer, and whether another is close enough to it. docs/measurement.md has the reasoning."""
+
+import math
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from cubefarm.bench.memory import is_float, is_narrow_float, maths_for, numbers
+from cubefarm.calls import ArraySpec, leaves
+from cubefarm.tolerance import Close
+from cubejit import arrays
+from cubejit.arrays import Array
+from cubejit.dtypes import dtype_name, numpy_dtype
+
+# The error allowed in the norm, in epsilons of the type. A narrow type's sums are expected to run in f32.
+_EPSILONS = {"e4m3": 0.5, "e5m2": 0.5, "bf16": 1.5, "f16": 3.0}
+_WIDE_EPSILONS, _EPSILONS_A_ROOT_TERM = 128, 2
+_ELEMENT_SLACK = 4  # the worst of many elements is this much further out than the typical one
+_CHUNK = 1 << 15
+FEW_ELEMENTS = 64
+
+
+class Answer:
+    def __init__(self, want: Any, close: Close, inputs: Sequence[ArraySpec]) -> None:
+        self._want = want
+        self.parts = [Part(leaf, close, inputs) for leaf in leaves(_as_tree(want)) if _is_numeric(leaf)]
+
+    def difference(self, got: Any) -> str | None:
+        """None if it is close enough."""
+        got_leaves, want_leaves = leaves(_as_tree(got)), leaves(_as_tree(self._want))
+        if len(got_leaves) != len(want_leaves):
+            return f"it gives {len(got_leaves)} results, and the reference {len(want_leaves)}"
+        parts = iter(self.parts)
+        for index, (ours, theirs) in enumerate(zip(got_leaves, want_leaves, strict=True)):
+            if _is_numeric(ours) and _is_numeric(theirs):
+                difference = next(parts).difference(ours)
+            elif _is_numeric(ours) or _is_numeric(theirs) or ours != theirs:
+                difference = f"it gives {_brief(ours)}, and the reference {_brief(theirs)}"
+            else:
+                continue
+            if difference:
+                return f"in result {index + 1}, {difference}" if len(want_leaves) > 1 else difference
+        return None
+
+    def mostly_nan(self) -> bool:
+        return any(
+            2 * part.count(lambda chunk: ~maths_for(chunk).isfinite(chunk) & (chunk != -math.inf)) > part.size
+            for part in self.parts
+        )
+
+    def all_zero(self) -> bool:
+        filled = [part for part in self.parts if part.size]
+        return bool(filled) and not any(chunk.any() for part in filled for chunk in _chunks(part.want))
+
+
+class Part:
+    """One array of an answer."""
+
+    def __init__(self, want: Any, close: Close, inputs: Sequence[ArraySpec]) -> None:
+        self.want, self._close, self._inputs = _as_array(want), close, inputs
+        self.size, self.dtype = math.prod(self.want.shape), dtype_name(self.want.dtype)
+        self._typed = not isinstance(want, (bool, int, float, complex)) or isinstance(want, np.generic)
+        self.least_scale = 0.0  # for a few elements, which may be small by luck
+
+    def count(self, test: Any) -> int:
+        return sum(int(test(chunk).sum()) for chunk in _chunks(self.want))
+
+    @cached_property
+    def scale(self) -> float:
+        """The root mean square, without infinities, NaN, and a fill value such as a mask's -1e9."""
+        plain = _root_mean_square(self.want, math.inf)
+        if self.size <= FEW_ELEMENTS or not is_float(self.dtype):
+            return plain
+        sample = abs(next(_chunks(self.want[(-1,) * (self.want.ndim - 2)])))
+        peak = float(sample.max())
+        if (sample == peak).sum() > 1 and 0 < (rest := _root_mean_square(sample, peak)) < peak * 1e-3:
+            return _root_mean_square(self.want, peak) or rest
+        return plain
+
+    def difference(self, value: Any) -> str | None:
+        got = _as_array(value)
+        if tuple(got.shape) != tuple(self.want.shape):
+            return f"its shape is {tuple(got.shape)}, and the reference's {tuple(self.want.shape)}"
+        if not self._may_be(dtype := dtype_name(got.dtype)):
+            return f"its type is {dtype}, and the reference's {self.dtype}"
+        rtol, atol, norm_bound = self._tolerances(dtype)
+        squares, start = 0.0, 0
+        with np.errstate(all="ignore"):
+            for ours, theirs in zip(_chunks(got), _chunks(self.want), strict=True):
+                ours = _beside(theirs, ours)
+                errors = _errors(ours, theirs)
+                if not errors.max() <= atol:
+                    errors[(ours == theirs) | ((ours != ours) & (theirs != theirs))] = 0
+                    if (worst := self._worst(errors, theirs, start, rtol, atol)) is not None:
+                        return self._describe(start + worst, ours[worst].item(), theirs[worst].item())
+                if norm_bound:
+                    errors /= norm_bound
+                    squares += float(errors.dot(errors))
+                start += ours.size
+        if squares > self.size:
+            error, allowed = (factor * norm_bound / self._scale() for factor in (math.sqrt(squares / self.size), 1))
+            return f"it is off by {error:.2g} of the answer's size, and {allowed:.2g} is allowed for {dtype}"
+        return None
+
+    def _scale(self) -> float:
+        return max(self.scale, self.least_scale)
+
+    def _may_be(self, dtype: str) -> bool:
+        """A reference may work in more precision than its inputs have, or count in wider integers."""
+        if not self._typed or is_float(dtype) != is_float(self.dtype):
+            return not self._typed or self._close.rtol is not None or self._close.atol is not None
+        wider = numpy_dtype(dtype).itemsize > numpy_dtype(self.dtype).itemsize
+        return dtype == self.dtype or not is_float(dtype) or wider or any(dtype == spec.dtype for spec in self._inputs)
+
+    def _tolerances(self, dtype: str) -> tuple[float, float, float]:
+        """rtol and atol for each element, and a bound on the root mean square error (0 for none)."""
+        rtol, atol = self._close.rtol, self._close.atol
+        if rtol is not None or atol is not None:
+            return rtol or 0.0, (rtol or 0.0) * self._scale() if atol is None else atol, 0.0
+        floats = [name for name in (dtype, self.dtype) if is_float(name)]
+        if not floats or not self.size:
+            return 0.0, 0.0, 0.0
+        given = [spec for spec in self._inputs if is_float(spec.dtype)]
+        narrow_inputs = any(spec.dtype not in ("f64", "c128") for spec in given)
+        working = max(
+            _epsilon(name)
+            for name in ["f32" if narrow_inputs or any(map(is_narrow_float, floats)) else "f64", *floats]
+            if not is_narrow_float(name)
+        )
+        terms = max((max(*spec.shape, math.prod(spec.shape) / self.size, 1) for spec in self._inputs), default=1)
+        tolerance = working * (_WIDE_EPSILONS + _EPSILONS_A_ROOT_TERM * math.sqrt(terms))
+        tolerance += max(_EPSILONS.get(name, 0) * _epsilon(name) for name in floats)
+        step = max(float(ml_dtypes.finfo(numpy_dtype(name)).smallest_subnormal) for name in floats)
+        typical = tolerance * self._scale() + step
+        return _ELEMENT_SLACK * tolerance, _ELEMENT_SLACK * typical, typical * (1 + 3 / math.sqrt(self.size))
+
+    def _worst(self, errors: Array, want: Array, start: int, rtol: float, atol: float) -> int | None:
+        """The place in a chunk of an element that is too far out."""
+        xp = maths_for(errors)
+        bounds = atol + rtol * xp.nan_to_num(
+            abs(want.astype(errors.dtype) if want.dtype.kind != "c" else want), posinf=0
+        )
+        places = xp.flatnonzero(~(errors <= bounds))
+        if len(places) and rtol and self._close.rtol is None and self.want.ndim > 1:
+            # A sum's error follows the size of its terms, which its own row or column shows best.
+            rows, columns = self._line_scales
+            row, column = divmod(places + start, len(columns))
+            places = places[~(errors[places] <= bounds[places] + rtol * xp.maximum(rows[row], columns[column]))]
+        return int(places[0]) if len(places) else None
+
+    @cached_property
+    def _line_scales(self) -> tuple[Array, Array]:
+        sizes = abs(numbers(self.want)).reshape(-1, self.want.shape[-1])
+        sizes[~(sizes < self._scale() * math.sqrt(self.size) * 2)] = 0  # what `scale` left out
+        sizes *= sizes
+        return sizes.mean(axis=1) ** 0.5, sizes.mean(axis=0) ** 0.5
+
+    def _describe(self, place: int, got: Any, want: Any) -> str:
+        index = [int(i) for i in np.unravel_index(place, tuple(self.want.shape))]
+        where = f"at {index} " if index else ""
+        cause = " (NaN is also what an unwritten output holds)" if got != got else ""
+        return f"{where}it has {got:.7g}, and the reference {want:.7g}{cause}"
+
+
+def _errors(got: Array, want: Array) -> Array:
+    if want.dtype.kind in "iub" and got.dtype.kind in "iub":  # exactly, even past 2**53
+        return (got != want) * maths_for(got).maximum(abs(got.astype(np.float64) - want), 1)
+    return abs(got - want)
+
+
+def _root_mean_square(array: Array, below: float) -> float:
+    total, count = 0.0, 0
+    with np.errstate(all="ignore"):
+        for chunk in _chunks(array):
+            sizes = abs(chunk if chunk.dtype.kind in "fc" else chunk.astype(np.float64))
+            if not sizes.max() < below:
+                sizes = sizes[sizes < below]
+            if sizes.size and (peak := float(sizes.max())):
+                sizes /= peak
+                total = math.hypot(total, peak * math.sqrt(float(sizes.dot(sizes))))
+            count += sizes.size
+    return total / math.sqrt(max(count, 1))
+
+
+def _chunks(array: Array) -> Iterator[Array]:
+    """Small enough for the CPU's cache, or large enough to fill a GPU."""
+    flat, step = array.reshape(-1), _CHUNK if arrays.gpu_of(array) is None else _CHUNK << 10
+    return (numbers(flat[start : start + step]) for start in range(0, len(flat), step))
+
+
+def _beside(place: Array, array: Array) -> Array:
+    xp = maths_for(place)
+    return array if xp is maths_for(array) else array.get() if xp is np else xp.asarray(array)
+
+
+def _epsilon(dtype: str) -> float:
+    return float(ml_dtypes.finfo(numpy_dtype(dtype)).eps)
+
+
+def _as_tree(value: Any) -> Any:
+    return tuple(value) if isinstance(value, tuple) else value  # named tuples too
+
+
+def _as_array(value: Any) -> Array:
+    return value if arrays.library(value) else np.asarray(value)
+
+
+def _is_numeric(value: Any) -> bool:
+    return bool(arrays.library(value)) or isinstance(value, (bool, int, float, complex, np.generic))
+
+
+def _brief(value: Any) -> str:
+    return "an array" if arrays.library(value) else repr(value)[:80]

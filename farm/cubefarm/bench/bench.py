@@ -1,0 +1,185 @@
+"""What a station asks of its timing child. Each method is one short request, which may kill the process."""
+
+import time
+import zlib
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+
+from cubefarm.bench import sampling
+from cubefarm.bench.builds import Builds
+from cubefarm.bench.case import Arguments, Case, NothingToCheck, Wrong
+from cubefarm.bench.cpu_clock import CpuClock
+from cubefarm.bench.gpu_clock import GpuClock
+from cubefarm.bench.inputs import make_arguments
+from cubefarm.bench.memory import synchronize
+from cubefarm.bench.sampling import Timing
+from cubefarm.cache import packed_binary
+from cubefarm.calls import describe
+from cubefarm.device import Device
+from cubefarm.jobs import Facts, NotSolved, Problem
+from cubefarm.notation import parse_call
+from cubefarm.project import find_set
+from cubefarm.station.watch import Watch
+from cubefarm.tunable import Variant
+from cubefarm.tunable_set import TunableSet
+from cubejit import binaries
+
+_KEPT_CASE_BYTES = {"cpu": 128 << 20, "cuda": 4 << 30}
+_KEPT_CASES = 16
+_MIN_REPEATS, _MAX_REPEATS, _REPEAT_SECONDS = 2, 100, 0.02
+_LONG_RUN = 2e-3
+
+
+class Bench:
+    def __init__(self, device: Device, watch: Watch) -> None:
+        self._device, self._on_gpu, self._watch = device, device.kind == "cuda", watch
+        self._clock = GpuClock() if self._on_gpu else CpuClock(device.threads)
+        self._cases: dict[Problem, Case] = {}  # the last used comes last
+        self._launchers: set[tuple[str, str]] = set()  # the ops and tunables seen to launch cubejit kernels
+        self._timed: dict[tuple, tuple[Timing, float]] = {}  # by call and launches, with the time on the host
+        self._warm: set[tuple[Problem, str]] = set()  # the variants that have run here
+        self.builds = Builds()
+
+    def identify(self) -> Device:
+        return self._device
+
+    def provide(self, digest: str, result: object) -> None:
+        self.builds.provide(digest, result)
+
+    def key(self, problem: Problem) -> str | None:
+        case = self._case(problem)
+        return self._set(problem).key_text(case.args, case.kwargs)
+
+    def solve(self, problem: Problem, oracle: Variant | None) -> None:
+        """Makes the inputs and the right answer."""
+        case, reference = self._case(problem), self._set(problem).reference
+        try:
+            case.solve(self._limited(self._bound(problem, oracle) if oracle else reference))  # type: ignore[arg-type]
+            case.require_substance()
+        except (NothingToCheck, Wrong):
+            del self._cases[problem]
+            raise
+
+    def facts(self, problem: Problem) -> Facts:
+        case = self._solved(problem)
+        try:
+            arguments = describe(case.args, case.kwargs)
+        except TypeError:  # `inputs` made objects, so an application's calls can only find this one by its key
+            arguments = problem.call
+        seconds = case.reference_seconds if self._set(problem).reference else None
+        return Facts(arguments, self.key(problem), seconds, self._clock.caches)
+
+    def trial(self, problem: Problem, variant: Variant, best: float | None, rehearse: bool) -> tuple[Timing, bool]:
+        """Checks and times a variant. Also says whether the time is a twin's."""
+        case, run = self._solved(problem), self._bound(problem, variant)
+        family = problem.call.partition("(")[0], variant.tunable
+        launches, host_seconds = self._rehearse(run, case) if rehearse and family in self._launchers else ((), 0.0)
+        if launches and (twin := self._timed.get((problem, launches))):
+            timing, twin_host_seconds = twin
+            if abs(host_seconds - twin_host_seconds) < 0.02 * timing.seconds + 20e-6:
+                case.require_intact()
+                return timing, True
+        with self.builds.tracing(run_launches=True) as launched:
+            first = self._check(problem, variant)
+        if launched:
+            self._launchers.add(family)
+        # After a rehearsal nothing is left to warm up, and the checked run can stand for a loser's time.
+        decisive = first > _LONG_RUN and sampling.is_clear_loser([first], best) if best else first > sampling.SLOW_RUN
+        if launches and decisive and not self._on_gpu:
+            timing = Timing(first, 0.0)
+        else:
+            timing = sampling.trial(partial(self._sample, run, case, 0), first, best)
+        if launches:
+            self._timed[problem, launches] = timing, host_seconds
+        return timing, False
+
+    def final(
+        self, problem: Problem, variants: list[Variant], incumbent: int | None, expected: float
+    ) -> list[tuple[int, Timing]]:
+        case, runs = self._solved(problem), [self._bound(problem, variant) for variant in variants]
+        for index, variant in enumerate(variants):
+            if (problem, variant.identity) not in self._warm:
+                self._watch.index = index
+                self._check(problem, variant)
+        samplers = [partial(self._sample, run, case, index) for index, run in enumerate(runs)]
+        return sampling.final(samplers, incumbent, expected)
+
+    def verify(self, problem: Problem, variant: Variant, repeatedly: bool) -> dict[str, tuple[str, bytes]]:
+        """Raises unless the variant is right. Returns the binary of each program that it launched."""
+        start = time.perf_counter()
+        with self.builds.tracing(run_launches=True) as launched:
+            self._check(problem, variant)
+        for repeat in range(2, _MAX_REPEATS + 1) if repeatedly else ():
+            if repeat > _MIN_REPEATS and time.perf_counter() - start > _REPEAT_SECONDS:
+                break
+            try:
+                self._check(problem, variant)
+            except Wrong as wrong:
+                raise Wrong(f"its results differ from run to run: on run {repeat}, {wrong}", wrong.spoiled) from None
+        programs = {program.digest: program for program, _ in launched}
+        return {digest: packed_binary(binaries.binary_for(program)) for digest, program in programs.items()}
+
+    def _rehearse(self, run: Callable, case: Case) -> tuple[tuple, float]:
+        """A variant's launches, without running them, and its time on the host. A failure is no outcome."""
+        found: tuple[tuple, float] = (), 0.0
+        with suppress(Exception):
+            for _ in range(2):  # the first loads the binaries
+                case.restore()
+                with self._watch.running(rehearsal=True), self.builds.tracing(run_launches=False) as launches:
+                    start = time.perf_counter()
+                    run(*case.args, **case.kwargs)
+                    found = tuple(details for _, details in launches), time.perf_counter() - start
+        return found
+
+    def _check(self, problem: Problem, variant: Variant) -> float:
+        seconds = self._solved(problem).check(self._limited(self._bound(problem, variant)))
+        self._warm.add((problem, variant.identity))
+        return seconds
+
+    def _limited(self, function: Callable) -> Callable:
+        def run(*args: object, **kwargs: object) -> object:
+            with self._watch.running(), self._watch.imports_aside():
+                result = function(*args, **kwargs)
+                synchronize(self._on_gpu)
+            return result
+
+        return run
+
+    def _sample(self, run: Callable, case: Case, index: int, expected: float) -> float:
+        self._watch.index = index
+        with self._watch.running(runs=self._clock.runs_a_sample):
+            return max(self._clock.sample(run, case, expected), 1e-9)
+
+    def _set(self, problem: Problem) -> TunableSet:
+        return find_set(problem.call.partition("(")[0])
+
+    def _bound(self, problem: Problem, variant: Variant) -> Callable:
+        return self._set(problem).tunables[variant.tunable].bound(variant.config)
+
+    def _arguments(self, call: str, seed: int) -> Arguments:
+        parsed = parse_call(call)
+        return make_arguments(find_set(parsed.op), parsed, self._on_gpu, seed)
+
+    def _solved(self, problem: Problem) -> Case:
+        if problem not in self._cases or not self._cases[problem].solved:
+            raise NotSolved
+        return self._case(problem)
+
+    def _case(self, problem: Problem) -> Case:
+        if not (case := self._cases.pop(problem, None)):
+            self._make_room()
+            seed = zlib.crc32(problem.call.encode()) + problem.draw
+            case = Case(self._set(problem), partial(self._arguments, problem.call), seed, self._on_gpu)
+        self._cases[problem] = case
+        return case
+
+    def _make_room(self) -> None:
+        cases = self._cases
+        while (
+            len(cases) >= _KEPT_CASES
+            or sum(case.bytes for case in cases.values()) > _KEPT_CASE_BYTES[self._device.kind]
+        ):
+            del cases[next(iter(cases))]
+        self._timed = {launch: timed for launch, timed in self._timed.items() if launch[0] in cases}
+        self._warm = {run for run in self._warm if run[0] in cases}

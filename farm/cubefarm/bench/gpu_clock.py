@@ -1,0 +1,87 @@
+"""Times a variant on a GPU with events: L2 cold, and launch overhead left out."""
+
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from cubefarm.bench.case import Case
+from cubejit import Source
+
+_SHORTEST_HOLD, _LONGEST_HOLD = 100e-6, 5e-3
+_THROTTLED_BELOW = 0.8  # of the clock that recent samples ran at
+_PREEMPTED_ABOVE = 200e-6
+_OTHER_STREAMS_ABOVE = 100e-6
+_RETAKES = 5
+
+_hold = Source("hold.cu", "hold")
+
+
+class Reading(NamedTuple):
+    seconds: float  # between the events
+    host_seconds: float  # that the call took to return
+    gigahertz: float
+    gap: float  # the longest that another process had the GPU
+
+
+class Retaker:
+    """Decides which readings count. It knows nothing of CUDA."""
+
+    def __init__(self, read: Callable[..., Reading], pause: Callable[[float], None] = time.sleep) -> None:
+        self._read, self._pause = read, pause
+        self._hold, self._usual_gigahertz = _SHORTEST_HOLD, 0.0
+        self.disturbed = 0  # samples that had to be kept although throttled or shared
+
+    def sample(self, *what: object) -> float:
+        for attempt in range(_RETAKES):
+            hold = self._hold
+            reading = self._read(hold, *what)
+            # A call that synchronises takes the hold and its own time, however long the hold: that one stands.
+            starved = hold < reading.host_seconds < _LONGEST_HOLD / 2 and not attempt
+            self._hold = min(max(2 * reading.host_seconds, _SHORTEST_HOLD), _LONGEST_HOLD)
+            throttled = reading.gigahertz < _THROTTLED_BELOW * self._usual_gigahertz
+            if throttled or reading.gap > _PREEMPTED_ABOVE:
+                self._pause(0.01 * 2**attempt)
+            elif not starved:
+                self._usual_gigahertz = max(reading.gigahertz, 0.99 * self._usual_gigahertz)
+                return reading.seconds
+        self.disturbed += 1
+        self._usual_gigahertz = reading.gigahertz  # it may be the card's sustained clock
+        return reading.seconds
+
+
+class GpuClock:
+    caches = "cold"
+    runs_a_sample = _RETAKES
+
+    def __init__(self) -> None:
+        import cupy
+
+        self._cupy, self._events = cupy, (cupy.cuda.Event(), cupy.cuda.Event())
+        self._flush = cupy.empty(2 * cupy.cuda.Device().attributes["L2CacheSize"], np.uint8)
+        self._seen = cupy.zeros(2)
+        self.retaker = Retaker(self._read)
+
+    def sample(self, run: Callable, case: Case, expected: float) -> float:
+        return self.retaker.sample(run, case)
+
+    def _read(self, hold: float, run: Callable, case: Case) -> Reading:
+        cuda, (start, stop) = self._cupy.cuda, self._events
+        case.restore()
+        cuda.runtime.deviceSynchronize()
+        self._flush.data.memset_async(0, self._flush.size)
+        _hold.launch(self._seen, np.int64(hold * 1e9), grid=1, block=1)
+        start.record()
+        called = time.perf_counter()
+        result = run(*case.args, **case.kwargs)
+        returned = time.perf_counter()
+        stop.record()
+        stop.synchronize()
+        stopped = time.perf_counter()
+        cuda.runtime.deviceSynchronize()
+        del result
+        seconds = cuda.get_elapsed_time(start, stop) * 1e-3
+        if time.perf_counter() - stopped > _OTHER_STREAMS_ABOVE:  # it left work on a stream that events do not see
+            seconds = max(seconds, time.perf_counter() - called)
+        return Reading(seconds, returned - called, *self._seen.get().tolist())

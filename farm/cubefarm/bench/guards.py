@@ -1,0 +1,119 @@
+"""Poisons the arrays that code allocates, and notices writes past their ends.
+
+An output left unwritten is then NaN, not the last variant's answer.
+"""
+
+import ctypes
+import sys
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from itertools import count
+from typing import Any
+
+import numpy as np
+
+from cubefarm.bench.memory import span
+from cubejit import Source, hooks
+
+GUARD_BYTES, POISON = 4096, 0xFF
+_SET_HANDLER = 304  # PyDataMem_SetHandler, in the table of NumPy's C API
+_HANDLER, _ANY_DAMAGED, _BYTES_POISONED = range(3)
+_HANDLER_NAME = b"mem_handler"
+_TORCH_EMPTY = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"}
+_TORCH_FILLED = {"zeros", "zeros_like", "new_zeros", "ones", "ones_like", "full", "full_like", "new_full", "clone"}
+
+_allocator = Source("guarded_allocator.cpp", "ask", ["-O1"])
+_patterns = (0x50 + serial % 31 for serial in count())
+
+
+class Guards:
+    """Watches what is allocated inside `watching`, for as long as it lives."""
+
+    def __init__(self, on_gpu: bool) -> None:
+        self._on_gpu = on_gpu
+        self._bands: list[tuple[Callable[[], Any], int]] = []  # a getter of each band, and its pattern
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        with ExitStack() as stack:
+            if self._on_gpu:
+                stack.enter_context(sys.modules["cupy"].cuda.using_allocator(self._cupy_allocate))
+            else:
+                set_handler, guarded = _numpy_handler()
+                stack.callback(set_handler, set_handler(guarded))
+            if "torch" in sys.modules:
+                stack.enter_context(_torch_mode()(self._guard_tensor))
+            yield
+
+    def damaged(self) -> bool:
+        bands = [(band, pattern) for get, pattern in self._bands if (band := get()) is not None]
+        return any((band != pattern).any() for band, pattern in bands) or (not self._on_gpu and _ask(_ANY_DAMAGED) > 0)
+
+    def bytes_poisoned(self) -> int:
+        """So far, in NumPy arrays of this process."""
+        return 0 if self._on_gpu else _ask(_BYTES_POISONED)
+
+    def _cupy_allocate(self, size: int) -> Any:
+        cupy, pattern = sys.modules["cupy"], next(_patterns)
+        memory = cupy.get_default_memory_pool().malloc(size + GUARD_BYTES)
+        memory.memset_async(POISON, size)
+        (memory + size).memset_async(pattern, GUARD_BYTES)
+        self._bands.append((lambda: cupy.ndarray(GUARD_BYTES, np.uint8, memory + size), pattern))
+        return memory
+
+    def _guard_tensor(self, tensor: Any, poison: bool) -> None:
+        storage, pattern = tensor.untyped_storage(), next(_patterns)
+        size = storage.nbytes()
+        storage.resize_(size + GUARD_BYTES)
+        alive, uint8 = weakref.ref(storage), sys.modules["torch"].uint8
+        empty = tensor.new_empty(0, dtype=uint8)
+        raw = span(empty.new_empty(0).set_(storage))
+        raw[size:] = pattern
+        if poison:
+            raw[:size] = POISON
+
+        def band() -> Any:
+            kept = alive()
+            return None if kept is None or kept.nbytes() != size + GUARD_BYTES else empty.new_empty(0).set_(kept)[size:]
+
+        self._bands.append((band, pattern))
+
+
+def _ask(question: int) -> int:
+    watcher, hooks.before_launch = hooks.before_launch, None  # it is no launch of the variant's
+    try:
+        return _allocator.launch(question)
+    finally:
+        hooks.before_launch = watcher
+
+
+@cache
+def _numpy_handler() -> tuple[Callable[[object], object], object]:
+    pointer, name, anything = ctypes.c_void_p, ctypes.c_char_p, ctypes.py_object
+    open_capsule = ctypes.PYFUNCTYPE(pointer, anything, name)(("PyCapsule_GetPointer", ctypes.pythonapi))
+    new_capsule = ctypes.PYFUNCTYPE(anything, pointer, name, pointer)(("PyCapsule_New", ctypes.pythonapi))
+    api = sys.modules["numpy._core._multiarray_umath"]._ARRAY_API
+    table = ctypes.cast(open_capsule(api, None), ctypes.POINTER(pointer))
+    return ctypes.PYFUNCTYPE(anything, anything)(table[_SET_HANDLER]), new_capsule(_ask(_HANDLER), _HANDLER_NAME, None)
+
+
+@cache
+def _torch_mode() -> type:
+    import torch
+
+    class Guarding(torch.overrides.TorchFunctionMode):
+        def __init__(self, guard: Callable[[Any, bool], None]) -> None:
+            super().__init__()
+            self._guard = guard
+
+        def __torch_function__(self, func: Any, types: Any, args: tuple = (), kwargs: Any = None) -> Any:
+            made, name = func(*args, **(kwargs or {})), getattr(func, "__name__", "")
+            if (name in _TORCH_EMPTY or name in _TORCH_FILLED) and not torch.compiler.is_compiling():
+                plain = type(made) is torch.Tensor and made.layout is torch.strided and (made.is_cpu or made.is_cuda)
+                if plain and made.numel() and made.untyped_storage().resizable() and "out" not in (kwargs or {}):
+                    self._guard(made, name in _TORCH_EMPTY)
+            return made
+
+    return Guarding

@@ -1,0 +1,79 @@
+"""Makes the arguments of a call: seeded random arrays, then whatever the set's `inputs` does to them."""
+
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from cubefarm.bench.memory import is_float
+from cubefarm.calls import ArraySpec, Call, DTypeSpec, ScalarSpec
+from cubefarm.tunable import parameters_of
+from cubefarm.tunable_set import TunableSet
+from cubejit.arrays import Array
+from cubejit.dtypes import LONG_NAMES, numpy_dtype
+
+_BLOCK, _POOL = 32_749, 1 << 17
+_INTEGER_RANGE = 100
+
+
+def make_arguments(tunables: TunableSet, call: Call, on_gpu: bool, seed: int) -> tuple[tuple, dict[str, Any]]:
+    library = tunables.arrays or ("cupy" if on_gpu else "numpy")
+    rng = np.random.default_rng(seed)
+    made = call.map(lambda leaf: _made(leaf, library, on_gpu, rng))
+    if not tunables.inputs:
+        return made.args, made.kwargs
+    named, takes_any = parameters_of(tunables.inputs)
+    offered = {name: value for name, value in made.kwargs.items() if takes_any or name in named}
+    args = tunables.inputs(*made.args, **offered, **({"rng": rng} if "rng" in named else {}))
+    args = tuple(args) if isinstance(args, (tuple, list)) else (args,)
+    # A keyword that `inputs` names is a hint, unless the tunables have a place for it still empty.
+    first = next(iter(tunables.tunables.values()))
+    unfilled = list(parameters_of(first.function)[0])[len(args) :]
+    return args, {name: value for name, value in made.kwargs.items() if name not in named or name in unfilled}
+
+
+def _made(leaf: Any, library: str, on_gpu: bool, rng: np.random.Generator) -> Any:
+    match leaf:
+        case DTypeSpec(name):
+            return _dtype(name, library)
+        case ScalarSpec(dtype, value):
+            return numpy_dtype(dtype).type(value)
+        case ArraySpec():
+            return _array(leaf, library, on_gpu, rng)
+    return leaf
+
+
+def _dtype(name: str, library: str) -> Any:
+    return getattr(import_module("torch"), LONG_NAMES[name]) if library == "torch" else numpy_dtype(name)
+
+
+def _array(spec: ArraySpec, library: str, on_gpu: bool, rng: np.random.Generator) -> Array:
+    extent, module, dtype = spec.extent(), import_module(library), _dtype(spec.dtype, library)
+    drawing = import_module("cupy") if on_gpu and library != "numpy" else np
+    drawn = _random(len(extent), spec.dtype, drawing, rng)
+    if library == "torch":
+        flat = module.empty(len(extent), dtype=dtype, device="cuda" if on_gpu else "cpu")
+        return flat.copy_(module.from_dlpack(drawn)).as_strided(spec.shape, spec.strides, -extent.start)
+    flat, strides = drawn.astype(dtype, copy=False), [stride * dtype.itemsize for stride in spec.strides]
+    offset = -extent.start * dtype.itemsize
+    if library == "cupy":
+        return module.ndarray(spec.shape, dtype, flat.data + offset, strides)
+    return np.ndarray(spec.shape, dtype, flat, offset, strides)
+
+
+def _random(count: int, dtype: str, xp: Any, rng: np.random.Generator) -> Array:
+    draws = rng if xp is np else xp.random.default_rng(int(rng.integers(2**63)))
+    if dtype[0] == "c":
+        return _random(2 * count, "f32" if dtype == "c64" else "f64", xp, rng).view(numpy_dtype(dtype))
+    if not is_float(dtype):
+        low, high = (0, 2) if dtype == "bool" else (-_INTEGER_RANGE * (dtype[0] == "i"), _INTEGER_RANGE)
+        return draws.integers(low, high, count, dtype=np.int32)
+    precision = np.float64 if dtype == "f64" else np.float32
+    if xp is not np or count <= 2 * _POOL:
+        return draws.standard_normal(count, dtype=precision)
+    # Ten times quicker than drawing them all. Each block has its own scale, so that values do not repeat.
+    pool, values = rng.standard_normal(_POOL, precision), np.empty(count, precision)
+    for start in range(0, count, _BLOCK):
+        block, offset = values[start : start + _BLOCK], rng.integers(_POOL - _BLOCK)
+        np.multiply(pool[offset : offset + len(block)], rng.uniform(0.95, 1.05) * (-1) ** (start // _BLOCK), out=block)
+    return values

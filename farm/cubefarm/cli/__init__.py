@@ -1,0 +1,27 @@
+"""The command line. Each command imports what it needs when it runs, so that the light ones start quickly."""
+
+import os
+import sys
+
+import click
+
+from cubefarm.cli import caches, sweeps
+from cubefarm.errors import BadInput
+from cubejit import MissingToolchain
+
+commands = click.Group(
+    commands=[sweeps.sweep, sweeps.devices, caches.show, caches.merge],
+    help="Tune kernels on every device that you have, and ship one cache file.",
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+
+
+def main() -> None:
+    try:
+        commands()
+    except (BadInput, MissingToolchain) as error:
+        print(f"cubefarm: {error}", file=sys.stderr)
+        sys.exit(2)
+    except OSError as error:
+        print(f"cubefarm: {os.fsdecode(error.filename or 'error')}: {error.strerror}", file=sys.stderr)
+        sys.exit(2)

@@ -1,0 +1,83 @@
+"""`cubefarm sweep`, from its file to its closing table."""
+
+import asyncio
+import signal
+import sys
+import time
+from collections import Counter
+from pathlib import Path
+
+from cubefarm.cli.progress import Progress
+from cubefarm.cli.tables import choices_table, duration
+from cubefarm.engine.farm import Farm
+from cubefarm.project import search_in
+from cubefarm.station.settings import Settings
+from cubefarm.sweep import folder
+from cubefarm.sweep.driver import Driver, Supply
+from cubefarm.sweep.journal import Journal
+from cubefarm.sweep.plan import Options, Plan
+from cubefarm.sweep.sweep_file import read_calls
+
+INTERRUPTED = 130
+_MAX_NOTES = 12
+
+
+def run_sweep(file: Path, out: Path, options: Options, kind: str | None, threads: int, address: str | None) -> int:
+    """Returns the exit status."""
+    start, calls = time.monotonic(), read_calls(file)
+    folders = tuple(dict.fromkeys([str(Path.cwd()), str(file.absolute().parent)]))
+    search_in(folders)
+    plan, farm = Plan(calls, options), Farm(kind, threads, address)
+    with folder.held(out) as results:
+        driver = Driver(plan, results.journal, results.incumbents())
+        for device in farm.known_devices:
+            driver.expect(device)
+        try:
+            if driver.left or address:
+                with farm.running(list(plan.sets.values()), Settings(folders, (), *options.limits)) as supply:
+                    asyncio.run(_drive(driver, supply))
+        except (KeyboardInterrupt, asyncio.CancelledError):
+            print(
+                f"Interrupted. {out / folder.CACHE_NAME} has the finished calls; run again to go on.", file=sys.stderr
+            )
+            return INTERRUPTED
+        finally:
+            results.write_cache()
+    all_chosen = _print_summary([str(call) for _, call in calls], driver, results.journal)
+    work = "".join(f"; {name} tried {count} variants" for name, count in sorted(driver.trials.items())[:8])
+    print(f"\nWrote {out / folder.CACHE_NAME} in {duration(time.monotonic() - start)}{work or '; all was up to date'}.")
+    return 0 if all_chosen else 1
+
+
+async def _drive(driver: Driver, supply: Supply) -> None:
+    progress = asyncio.create_task(Progress(driver).show())
+    sweep = asyncio.create_task(driver.run(supply))
+    for interruption in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        asyncio.get_running_loop().add_signal_handler(interruption, sweep.cancel)
+    try:
+        await sweep
+    finally:
+        progress.cancel()
+
+
+def _print_summary(calls: list[str], driver: Driver, journal: Journal) -> bool:
+    """Says whether every call has a choice."""
+    unfinished = {(call, device) for device, pool in driver.pools.items() for call in pool.unfinished()}
+    subjects = [(call, device) for device in driver.pools for call in calls]
+    verdicts = [journal.verdicts[subject] for subject in subjects if subject not in unfinished]
+    print(choices_table([verdict.entry for verdict in verdicts if verdict.entry]))
+    shown: Counter[str] = Counter()  # a family's fault would otherwise be told for each of a thousand calls
+    for verdict in verdicts:
+        shown.update(topics := [note.partition(": ")[0].partition(" ")[0] for note in verdict.notes])
+        notes = [note for note, topic in zip(verdict.notes, topics, strict=True) if shown[topic] <= _MAX_NOTES]
+        if notes:
+            print(f"\n{verdict.call}", *notes, sep="\n  ")
+    for topic, count in shown.items():
+        if count > _MAX_NOTES:
+            print(f"\n{count - _MAX_NOTES} more notes like those on {topic} are in the report.")
+    errors = {(v.call, v.device): v.error for v in verdicts if not v.entry} | dict.fromkeys(
+        unfinished, "no device was left"
+    )
+    for (call, device), error in errors.items():
+        print(f"\nNo choice for {call} on {device}: {error}", file=sys.stderr)
+    return not errors

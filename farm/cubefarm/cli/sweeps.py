@@ -1,0 +1,73 @@
+"""The commands that use devices: their options."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+POSITIVE = click.FloatRange(min=0, min_open=True)
+
+
+def device_options(command: Any) -> Any:
+    for option in (
+        click.option(
+            "--threads", type=click.IntRange(min=1), default=1, help="Cores for each CPU device.  [default: 1]"
+        ),
+        click.option("--address", help="Of a Ray cluster; auto on its head.  [default: an embedded Ray]"),
+        click.option("--device", type=click.Choice(["cpu", "cuda"], False), help="[default: the GPUs, else the CPU]"),
+    ):
+        command = option(command)
+    return command
+
+
+@click.command()
+@click.argument("file", type=click.Path(path_type=Path))
+@click.option("--out", required=True, type=click.Path(path_type=Path, file_okay=False), help="The folder to write.")
+@device_options
+@click.option("--exhaustive", is_flag=True, help="Time every config.")
+@click.option("--budget", type=POSITIVE, metavar="SECONDS", help="Search for this long, where most can be won.")
+@click.option("--skip", multiple=True, metavar="TUNABLE", help="Leave a tunable out. May be repeated.")
+@click.option(
+    "--timeout",
+    type=POSITIVE,
+    metavar="SECONDS",
+    help="For one run.  [default: 20 times the default variant's, 5 at least]",
+)
+@click.option("--compile-timeout", type=POSITIVE, default=60, metavar="SECONDS", help="For one compile.  [default: 60]")
+def sweep(
+    file: Path,
+    out: Path,
+    device: str | None,
+    address: str | None,
+    threads: int,
+    exhaustive: bool,
+    budget: float | None,
+    skip: tuple[str, ...],
+    timeout: float | None,
+    compile_timeout: float,
+) -> None:
+    """Tune the calls in FILE, and write OUT/tune.msgpack. Run again, it does only what is missing or stale."""
+    from cubefarm.cli.sweeping import run_sweep
+    from cubefarm.sweep.plan import Options
+
+    options = Options(exhaustive, budget, skip, (timeout, float(compile_timeout)))
+    raise SystemExit(run_sweep(file, out, options, device, threads, address))
+
+
+@click.command()
+@device_options
+def devices(device: str | None, address: str | None, threads: int) -> None:
+    """List the devices that a sweep would use."""
+    from cubefarm.cli.tables import aligned
+    from cubefarm.engine.farm import Farm
+
+    found = Farm(device, threads, address).devices()
+    print(
+        aligned(
+            [
+                (machine, f"{one.kind} {place}", str(one))
+                for machine in found
+                for place, one in enumerate(found[machine])
+            ]
+        )
+    )

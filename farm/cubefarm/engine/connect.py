@@ -1,0 +1,69 @@
+"""A Ray of our own, closed to other machines and users, and silent. Every private name of Ray that we use is here."""
+
+import logging
+import os
+import secrets
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from cubefarm.errors import BadInput
+
+_QUIET = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # else `uv run` makes Ray upload the current folder
+    "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
+}
+_CLOSED = {
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # despite its name, the switch to loopback; read when Ray is imported
+    "RAY_AUTH_MODE": "token",
+    "RAY_memory_monitor_refresh_ms": "0",  # stations watch memory, and kill only the variant at fault
+}
+# No setting stops the API server, and it queries the metadata addresses of three clouds.
+_UNWANTED = ("start_api_server", "start_monitor", "start_log_monitor")
+
+
+@contextmanager
+def embedded_ray(cpus: int, gpus: int) -> Iterator[None]:
+    os.environ.update(_QUIET | _CLOSED, RAY_AUTH_TOKEN=secrets.token_hex(32))
+    import ray
+    from ray._private import accelerators, node
+
+    for name in _UNWANTED:
+        getattr(node.Node, name)  # fails if Ray has renamed it
+        setattr(node.Node, name, lambda *args, **kwargs: None)
+    accelerators.tpu._get_tpu_metadata = lambda key: None  # on a machine with TPUs, it asks GCP
+    # The folder is private, and short enough for the paths of Ray's sockets.
+    with tempfile.TemporaryDirectory(prefix="cubefarm-", dir="/tmp", ignore_cleanup_errors=True) as folder:
+        try:
+            ray.init(
+                address="local",
+                num_cpus=cpus,
+                num_gpus=gpus,
+                include_dashboard=False,
+                object_store_memory=80 << 20,
+                log_to_driver=False,
+                logging_level=logging.ERROR,
+                _temp_dir=folder,
+            )
+            yield
+        finally:
+            ray.shutdown()
+
+
+@contextmanager
+def cluster_ray(address: str) -> Iterator[None]:
+    """Joins a running cluster, from one of its nodes."""
+    os.environ.update(_QUIET)
+    import ray
+
+    try:
+        try:
+            ray.init(address=address, log_to_driver=False, logging_level=logging.ERROR)
+        except (ConnectionError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
+            raise BadInput(
+                f"cannot join the Ray cluster at {address}; run on its head, after ray up: {error}"
+            ) from None
+        yield
+    finally:
+        ray.shutdown()

@@ -1,0 +1,24 @@
+"""What cubefarm raises and warns."""
+
+from collections.abc import Iterable
+
+
+class BadInput(ValueError):
+    """A file, call or option is at fault. The command line prints it and exits with 2."""
+
+
+class CacheMiss(LookupError):
+    """No tuned choice serves a call, under on_miss="error"."""
+
+
+class TuningWarning(UserWarning):
+    """A call runs untuned, or goes unrecorded, for a reason that its owner should know."""
+
+
+def nearest(word: str, known: Iterable[str]) -> str:
+    """The end of a message about a misspelt name."""
+    from difflib import get_close_matches
+
+    by_lower_case = {name.lower(): name for name in known}
+    matches = get_close_matches(word.lower(), by_lower_case, n=1, cutoff=0.5)
+    return f"; did you mean {by_lower_case[matches[0]]}?" if matches else ""

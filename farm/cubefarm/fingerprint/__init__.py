@@ -1,0 +1,1 @@
+"""Fingerprints: digests of the code that a tunable reaches."""

@@ -1,0 +1,88 @@
+"""What the driver asks of a device, and what it hears back. Plain data."""
+
+from enum import StrEnum
+from typing import NamedTuple
+
+from cubefarm.cache import Ranked
+from cubefarm.space import Config
+from cubefarm.tunable import Variant
+
+
+class Status(StrEnum):
+    OK = "ok"
+    UNSUPPORTED = "unsupported"
+    COMPILE_ERROR = "compile error"
+    WRONG = "wrong"
+    CRASHED = "crashed"
+    TIMED_OUT = "timed out"
+
+
+class Outcome(NamedTuple):
+    tunable: str
+    config: Config
+    status: str
+    seconds: float | None = None
+    spread: float = 0.0
+    message: str = ""
+    twin: bool = False  # it makes the same launches as a variant that was timed, and has that one's time
+    cost: float = 0.0  # seconds of the device
+    build_cost: float = 0.0
+
+    @property
+    def variant(self) -> Variant:
+        return Variant(self.tunable, self.config)
+
+    @property
+    def is_fault(self) -> bool:
+        """A failure that a broken device could have caused."""
+        return self.status in (Status.WRONG, Status.CRASHED, Status.TIMED_OUT)
+
+
+class Problem(NamedTuple):
+    """A call with one draw of its random inputs."""
+
+    call: str
+    draw: int = 0
+
+
+class NotSolved(Exception):
+    """A problem's right answer must be made first: in a request of its own, so that no variant gets the blame."""
+
+
+class Facts(NamedTuple):
+    """What a call turns out to be, once its inputs exist."""
+
+    arguments: str
+    key: str | None
+    reference_seconds: float | None
+    caches: str
+
+
+class Job(NamedTuple):
+    """A batch of trials of one call, or its final."""
+
+    call: str
+    variants: tuple[Variant, ...]
+    oracles: tuple[Variant, ...] = ()  # where the set has no reference, the first that accepts the call stands in
+    best_seconds: float | None = None
+    default_seconds: float | None = None
+    control: Variant | None = None  # known to work: if it fails too, suspect the device
+    final: "FinalTerms | None" = None
+
+
+class FinalTerms(NamedTuple):
+    incumbent: Variant | None  # wins a tie
+    default: Variant | None
+    reserves: tuple[Outcome, ...]  # for the key, should no finalist be right on its other calls
+    siblings: tuple[str, ...]  # other swept calls that may have this key
+
+
+class Report(NamedTuple):
+    outcomes: tuple[Outcome, ...] = ()  # a variant of a batch that has none was not reached
+    facts: Facts | None = None
+    error: str | None = None  # why nothing can be checked on this call
+    doubtful: bool = False  # nothing worked, so the device may be at fault
+    choices: tuple[Ranked, ...] = ()
+    binaries: tuple[tuple[str, bytes], ...] = ()
+    notes: tuple[str, ...] = ()
+    default_seconds: float | None = None  # in the final

@@ -1,0 +1,121 @@
+"""The final of a call: the leaders are ranked on one device, and those to be chosen prove themselves."""
+
+from dataclasses import replace
+
+from cubefarm.bench.probes import ragged_calls
+from cubefarm.bench.sampling import Timing
+from cubefarm.cache import Ranked
+from cubefarm.jobs import FinalTerms, Job, Outcome, Problem, Report, Status
+from cubefarm.notation import parse_call
+from cubefarm.station.child import Failure
+from cubefarm.station.runner import Errand, Runner, Unsolved
+from cubefarm.tunable import Variant
+
+_FOR_THE_CALL, _FOR_THE_KEY = 2, 3  # the most choices that an entry keeps
+
+
+class Final:
+    def __init__(self, runner: Runner, job: Job, terms: FinalTerms, errand: Errand) -> None:
+        self._runner, self._job, self._terms, self._errand = runner, job, terms, errand
+        self._rejected: list[Outcome] = []
+        self._verified: dict[str, Ranked | None] = {}
+        self._binaries: dict[str, bytes] = {}
+        self._notes: list[str] = []
+        self._relatives = [*terms.siblings, *ragged_calls(parse_call(job.call))]
+
+    async def run(self) -> Report:
+        """With no choices if the leader was rejected: the search may have followed it, and must go on."""
+        facts = await self._runner.ask(self._errand, "facts")
+        ranking = await self._ranking()
+        reserves = [(outcome.variant, Timing(outcome.seconds or 0, outcome.spread)) for outcome in self._terms.reserves]
+        candidates, leader_stands, kept = ranking + reserves, not self._rejected, 0
+        for variant, timing in candidates:
+            if kept < _FOR_THE_CALL:
+                kept += await self._verify(variant, timing) is not None
+                leader_stands &= kept > 0
+        if not (leader_stands and kept):
+            return Report(tuple(self._rejected), facts, doubtful=not kept)
+        if facts.key is not None:
+            await self._serve_key(candidates, facts.key)
+        verified = filter(None, self._verified.values())
+        choices = tuple(choice for place, choice in enumerate(verified) if place < _FOR_THE_CALL or choice.serves_key)
+        binaries = {digest: self._binaries[digest] for choice in choices for digest in choice.binaries.values()}
+        return Report(
+            tuple(self._rejected),
+            facts,
+            choices=choices,
+            binaries=tuple(binaries.items()),
+            notes=tuple(self._notes),
+            default_seconds=next((time.seconds for variant, time in ranking if variant == self._terms.default), None),
+        )
+
+    async def _ranking(self) -> list[tuple[Variant, Timing]]:
+        finalists = list(self._job.variants)
+        while finalists:
+            incumbent = finalists.index(self._terms.incumbent) if self._terms.incumbent in finalists else None
+            try:
+                places = await self._runner.ask(self._errand, "final", finalists, incumbent, self._job.best_seconds)
+                return [(finalists[index], timing) for index, timing in places]
+            except Failure as failure:
+                self._reject(finalists.pop(failure.index), failure, "in the final")
+        return []
+
+    async def _verify(self, variant: Variant, timing: Timing) -> Ranked | None:
+        if variant.identity not in self._verified:
+            self._verified[variant.identity] = None
+            fresh = replace(self._errand, problem=Problem(self._job.call, draw=1))
+            try:
+                binaries = await self._runner.ask(fresh, "verify", variant, True, suspect=variant)
+            except Failure as failure:
+                self._reject(variant, failure, "on fresh inputs")
+            else:
+                self._verified[variant.identity] = Ranked(*variant, "", *timing, False, self._shipped(binaries))
+        return self._verified[variant.identity]
+
+    async def _serve_key(self, candidates: list[tuple[Variant, Timing]], key: str) -> None:
+        """Goes down the ranking until each relative of the call has a choice that was right on it."""
+        served: set[str] = set()
+        serving = 0
+        for variant, timing in candidates:
+            if serving == _FOR_THE_KEY or served >= set(self._relatives):
+                break
+            if choice := await self._verify(variant, timing):
+                passed = await self._relatives_passed(variant, key)
+                if passed.keys() - served:
+                    served, serving = served | passed.keys(), serving + 1
+                    binaries = {program: binary for used in passed.values() for program, binary in used.items()}
+                    self._verified[variant.identity] = choice._replace(
+                        serves_key=True, binaries=binaries | choice.binaries
+                    )
+        if not serving and not self._notes:
+            self._notes.append("its choice serves this call alone: it ran on no other call with this key")
+
+    async def _relatives_passed(self, variant: Variant, key: str) -> dict[str, dict[str, str]]:
+        """The calls with this key on which the variant is right, with its binaries. None at all if it fails on one."""
+        passed = {}
+        for call in list(dict.fromkeys(self._relatives)):
+            errand = replace(self._errand, problem=Problem(call), oracles=list(self._job.oracles))
+            try:
+                if not await self._has_key(errand, key):
+                    raise Unsolved
+                passed[call] = self._shipped(await self._runner.ask(errand, "verify", variant, False, suspect=variant))
+            except Unsolved:
+                self._relatives = [other for other in self._relatives if other != call]
+            except Failure as failure:
+                if failure.status is not Status.UNSUPPORTED:
+                    self._notes.append(f"{variant} serves no other call: {failure.status} on {call}: {failure.message}")
+                    return {}
+        return passed
+
+    async def _has_key(self, errand: Errand, key: str) -> bool:
+        try:
+            return await self._runner.ask(errand, "key") == key
+        except Failure:  # `inputs` or `key` refuses these sizes
+            return False
+
+    def _shipped(self, binaries: dict[str, tuple[str, bytes]]) -> dict[str, str]:
+        self._binaries.update(binaries.values())
+        return {program: digest for program, (digest, _) in binaries.items()}
+
+    def _reject(self, variant: Variant, failure: Failure, when: str) -> None:
+        self._rejected.append(Outcome(*variant, failure.status, message=f"{when}, {failure.message}"))

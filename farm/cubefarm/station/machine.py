@@ -1,0 +1,89 @@
+"""The devices of this machine, and how its cores and memory are shared among them."""
+
+import os
+import socket
+from glob import glob
+from importlib.util import find_spec
+from pathlib import Path
+
+import psutil
+
+from cubefarm.device import Device, this_cpu, this_gpu
+from cubefarm.errors import BadInput
+from cubefarm.station.settings import Seat
+from cubejit import MissingToolchain
+from cubejit.cuda import driver
+
+_FEWEST_WHOLE_CORES = 4  # a smaller machine gains more from its second threads than it loses to their noise
+_MEMORY_SHARE = 0.8
+
+_claims: list[socket.socket] = []  # held until the process ends
+
+
+def has_gpu() -> bool:
+    hidden = os.environ.get("CUDA_VISIBLE_DEVICES", "0").strip() in ("", "-1")
+    return not hidden and bool(glob("/dev/nvidia[0-9]*") or glob("/dev/dxg"))
+
+
+def devices(kind: str, threads: int) -> list[Device]:
+    if kind == "cpu":
+        cores = int(min(len(timing_cores(threads)), max(_container_limit("cpu.max"), 1)))
+        if cores < threads:
+            raise BadInput(f"--threads {threads} is more than the {cores} cores here")
+        return [this_cpu(threads)] * (cores // threads)
+    count = driver.check(driver.api().cuDeviceGetCount())
+    if not find_spec("cupy"):
+        raise MissingToolchain(
+            "CuPy was not found: install cubefarm's cuda extra, as with pip install '.[cuda]' in a clone"
+        )
+    return list(map(this_gpu, range(count)))
+
+
+def timing_cores(threads: int) -> list[int]:
+    """One hardware thread of each core, since two on one core slow each other."""
+    allowed = sorted(os.sched_getaffinity(0))
+    siblings = {cpu: Path(f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list") for cpu in allowed}
+    whole = {path.read_text() if path.exists() else cpu: cpu for cpu, path in reversed(siblings.items())}
+    return sorted(whole.values()) if len(whole) >= max(_FEWEST_WHOLE_CORES, threads) else allowed
+
+
+def claim_seat(machine: str, kind: str, threads: int, count: int) -> Seat | None:
+    """One of the `count` seats of a machine that no other process holds, if any is left."""
+    memory = memory_share(count)
+    if kind == "cpu":
+        cores = timing_cores(threads)
+        for start in range(0, len(cores) - threads + 1, threads):
+            if _claim([f"{machine} core {core}" for core in cores[start : start + threads]]):
+                return Seat(kind, tuple(cores[start : start + threads]), (), memory)
+        return None
+    cores = sorted(os.sched_getaffinity(0))
+    for place in range(count):
+        if _claim([f"{machine} gpu {place}"]):
+            host, *spare = cores[place % len(cores) :: count]
+            return Seat(kind, (host,), tuple(spare), memory)
+    return None
+
+
+def memory_share(sharers: int) -> int:
+    return int(_MEMORY_SHARE * min(psutil.virtual_memory().available, _container_limit("memory.max")) / sharers)
+
+
+def _container_limit(name: str) -> float:
+    """In bytes or cores."""
+    path = Path("/sys/fs/cgroup", name)
+    amount, period, *_ = *(path.read_text() if path.exists() else "max").replace("max", "inf").split(), 1
+    return float(amount) / float(period)
+
+
+def _claim(names: list[str]) -> bool:
+    """An abstract socket's name is a lock that needs no file and dies with its holder. Nothing listens on it."""
+    sockets = [socket.socket(socket.AF_UNIX) for _ in names]
+    try:
+        for held, name in zip(sockets, names, strict=True):
+            held.bind(f"\0cubefarm {name}")
+    except OSError:
+        for held in sockets:
+            held.close()
+        return False
+    _claims.extend(sockets)
+    return True

@@ -1,0 +1,54 @@
+"""One device: it takes jobs and returns reports."""
+
+import os
+
+from cubefarm.device import Device
+from cubefarm.jobs import Job, Problem, Report
+from cubefarm.station.builders import Builders
+from cubefarm.station.child import Failure, start_forkserver
+from cubefarm.station.final import Final
+from cubefarm.station.runner import Build, Errand, Runner, Unsolved
+from cubefarm.station.settings import Seat, Settings
+from cubefarm.station.trials import Trials
+
+_TIMEOUT_FACTOR, _LEAST_TIMEOUT = 20, 5.0
+_FIRST_TIMEOUT = 60.0  # before any variant of the call has been timed
+_THREAD_POOLS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS", "CUBEJIT_THREADS")
+
+
+class Station:
+    """It takes over the process: its cores, its environment and its forkserver."""
+
+    def __init__(self, seat: Seat, settings: Settings, shared_build: Build | None = None) -> None:
+        """`shared_build` gets binaries from elsewhere, and may turn to this station's `builders`."""
+        os.sched_setaffinity(0, seat.spare_cores or seat.cores)
+        os.environ.update(dict.fromkeys(_THREAD_POOLS, str(len(seat.cores))))
+        for variable in ("CUBEFARM_CACHE", "CUBEFARM_RECORD"):  # they are for applications
+            os.environ.pop(variable, None)
+        start_forkserver(settings.preload)
+        self._timeout = settings.timeout
+        self.builders = Builders(seat.spare_cores or seat.cores, len(seat.spare_cores) or 1, seat.memory, settings)
+        self._runner = Runner(seat, settings, shared_build or self.builders.build)
+        self._trials = Trials(self._runner, compiles_ahead=bool(seat.spare_cores))
+
+    async def identify(self) -> Device:
+        return await self._runner.identify()
+
+    async def run(self, job: Job) -> Report:
+        errand = Errand(Problem(job.call), list(job.oracles), self._limit(job))
+        try:
+            if job.final:
+                return await Final(self._runner, job, job.final, errand).run()
+            return await self._trials.run(job, errand)
+        except Unsolved as error:
+            return Report(error=str(error), doubtful=True)
+        except Failure as failure:
+            return Report(error=f"`key` failed: {failure.message}", doubtful=True)
+
+    def close(self) -> None:
+        self._runner.close()
+        self.builders.close()
+
+    def _limit(self, job: Job) -> float:
+        usual = job.default_seconds or job.best_seconds
+        return self._timeout or (max(_LEAST_TIMEOUT, _TIMEOUT_FACTOR * usual) if usual else _FIRST_TIMEOUT)

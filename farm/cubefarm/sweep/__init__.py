@@ -1,0 +1,1 @@
+"""The driver: plan, search, schedule, journal. It knows no Ray."""

@@ -1,0 +1,184 @@
+"""The driver: it keeps every device at work until each call has a verdict."""
+
+import asyncio
+import math
+import time
+from collections import Counter
+from collections.abc import Callable, Coroutine
+from dataclasses import dataclass
+
+from cubefarm.calls import Call
+from cubefarm.device import Device
+from cubefarm.jobs import Report
+from cubefarm.sweep.family import Family
+from cubefarm.sweep.journal import Batch, Journal, Subject, Verdict
+from cubefarm.sweep.plan import Plan
+from cubefarm.sweep.pool import Assignment, Pool, Worker, WorkerLost
+from cubefarm.sweep.study import Study
+from cubefarm.tunable import Variant
+
+_SLOTS_WHEN_COMPILING_AHEAD = 3
+_STRIKES = 3
+_ORPHAN_SECONDS = 120.0  # Ray brings a lost node back within a minute
+_TICK = 1.0
+
+
+@dataclass
+class Slot:
+    """Room for one job on a device. With several, one batch compiles while another runs."""
+
+    worker: Worker
+    study: Study | None = None
+    busy: bool = False
+
+
+class Driver:
+    def __init__(self, plan: Plan, journal: Journal, incumbents: dict[Subject, Variant]) -> None:
+        self._plan, self._journal, self._incumbents = plan, journal, incumbents
+        self.pools: dict[Device, Pool] = {}
+        self.slots: list[Slot] = []
+        self.trials: Counter[str] = Counter()  # by worker
+        self.started: float | None = None  # when the first device joined
+        self.on_verdict: Callable[[Verdict], None] = lambda verdict: None
+        self.on_notice: Callable[[str], None] = lambda notice: None
+        self._idle: dict[Device, list[Slot]] = {}
+        self._strikes: Counter[str] = Counter()
+        self._orphaned: dict[Device, float] = {}  # since when a pool has had no device
+        self._over = asyncio.Event()
+
+    @property
+    def left(self) -> int:
+        return sum(pool.left for pool in self.pools.values())
+
+    def expect(self, device: Device) -> Pool:
+        """The sweep is to cover this kind of device."""
+        if device not in self.pools:
+            calls = []
+            for op, listed in self._plan.calls.items():
+                texts = list(map(str, _middle_first(listed)))
+                field = self._plan.field(op, device.kind)
+                family = Family(texts, field, device, self._plan.options, self._journal, self._incumbents)
+                calls += [(text, family) for text in texts]
+            self.pools[device], self._idle[device] = Pool(device, calls, self._plan.options.budget is not None), []
+        return self.pools[device]
+
+    def join(self, worker: Worker) -> None:
+        self.started = self.started or time.monotonic()
+        pool = self.expect(worker.device)
+        slots = [Slot(worker) for _ in range(_SLOTS_WHEN_COMPILING_AHEAD if worker.width else 1)]
+        pool.workers.append(worker)
+        self.slots += slots
+        self._idle[worker.device] += slots
+        self._orphaned.pop(worker.device, None)
+        self._dispatch(pool)
+
+    async def run(self, supply: "Supply") -> None:
+        """`supply` calls `expect` and `join` for as long as devices keep coming."""
+
+        try:
+            async with asyncio.TaskGroup() as self._tasks:
+                self._running = {self._tasks.create_task(work) for work in (supply(self), self._keep_time())}
+                await self._over.wait()
+                for task in self._running:
+                    task.cancel()
+        except ExceptionGroup as group:
+            error: Exception = group
+            while isinstance(error, ExceptionGroup):
+                error = error.exceptions[0]
+            raise error from None
+
+    async def _keep_time(self) -> None:
+        while True:
+            await asyncio.sleep(_TICK)
+            for device, since in list(self._orphaned.items()):
+                if time.monotonic() - since > _ORPHAN_SECONDS and self.pools[device].left:
+                    self.on_notice(f"no {device} is left, and none came back in {_ORPHAN_SECONDS:.0f} s")
+                    self._orphaned[device] = -math.inf
+            self._end_if_over()
+
+    def _end_if_over(self) -> None:
+        if self.pools and all(not p.left or self._orphaned.get(d) == -math.inf for d, p in self.pools.items()):
+            self._over.set()
+
+    def _dispatch(self, pool: Pool) -> None:
+        budget, idle = self._plan.options.budget, self._idle[pool.device]
+        if budget is not None and time.monotonic() - (self.started or 0) + pool.finals_seconds() >= budget:
+            pool.run_out_of_time()
+        for slot in idle[::-1]:  # the last to finish first: its call is the likeliest to have work
+            if assignment := pool.take(slot.worker, slot.study):
+                idle.remove(slot)
+                slot.study, slot.busy = assignment.study, True
+                task = self._tasks.create_task(self._work(pool, slot, assignment))
+                self._running.add(task)
+                task.add_done_callback(self._running.discard)
+            elif not pool.returned:
+                break
+        for study in [study for study in pool.active if study.verdict]:
+            self._conclude(pool, study)
+        self._end_if_over()
+
+    async def _work(self, pool: Pool, slot: Slot, assignment: Assignment) -> None:
+        worker, start = slot.worker, time.time()
+        try:
+            report = await worker.run(assignment.job)
+        except WorkerLost as loss:
+            pool.returned.append(assignment)
+            self._drop(pool, worker, f"{worker.name} was lost, and its work moves elsewhere: {loss}")
+        else:
+            if report.doubtful and not assignment.doubted and len(pool.workers) > 1:
+                pool.returned.append(Assignment(assignment.study, assignment.job, worker))
+            else:
+                self._absorb(pool, assignment, report, worker, start)
+        slot.busy = False
+        if worker in pool.workers:
+            self._idle[pool.device].append(slot)
+        self._dispatch(pool)
+
+    def _absorb(self, pool: Pool, assignment: Assignment, report: Report, worker: Worker, start: float) -> None:
+        study, job, field = assignment.study, assignment.job, assignment.study.family.field
+        if not study.verdict:
+            stamps = {outcome.tunable: field.stamps[outcome.tunable] for outcome in report.outcomes}
+            limits, final = self._plan.options.limits, job.final is not None
+            self._journal.add_batch(
+                Batch(job.call, pool.device, worker.name, start, time.time(), stamps, limits, report.outcomes, final)
+            )
+        self.trials[worker.name] += len(report.outcomes)
+        study.absorb(job, report)
+        if study.verdict and study in pool.active:
+            self._conclude(pool, study, report.binaries)
+        if not report.doubtful:
+            if any(outcome.seconds for outcome in report.outcomes):
+                del self._strikes[worker.name]
+            if suspect := assignment.doubted:
+                self._strike(pool, suspect)
+
+    def _conclude(self, pool: Pool, study: Study, binaries: tuple[tuple[str, bytes], ...] = ()) -> None:
+        assert study.verdict
+        self._journal.add_verdict(study.verdict, binaries)
+        pool.active.remove(study)
+        pool.returned = [assignment for assignment in pool.returned if assignment.study is not study]
+        self.on_verdict(study.verdict)
+
+    def _strike(self, pool: Pool, worker: Worker) -> None:
+        self._strikes[worker.name] += 1
+        if self._strikes[worker.name] >= _STRIKES and worker in pool.workers and len(pool.workers) > 1:
+            worker.retire()
+            self._drop(pool, worker, f"{worker.name} is retired: what fails there works on other devices")
+
+    def _drop(self, pool: Pool, worker: Worker, notice: str) -> None:
+        if worker in pool.workers:
+            pool.workers.remove(worker)
+            self.slots = [slot for slot in self.slots if slot.worker is not worker]
+            self._idle[pool.device][:] = [slot for slot in self._idle[pool.device] if slot.worker is not worker]
+            self.on_notice(notice)
+            if not pool.workers:
+                self._orphaned[pool.device] = time.monotonic()
+
+
+Supply = Callable[[Driver], Coroutine[None, None, None]]
+
+
+def _middle_first(calls: list[Call]) -> list[Call]:
+    """The first search starts cold and teaches the rest, so it should be typical and not dear."""
+    by_size = sorted(calls, key=lambda call: sum(math.prod(array.shape) for array in call.arrays()))
+    return [call for _, call in sorted(enumerate(by_size), key=lambda item: abs(item[0] - len(calls) // 3))]

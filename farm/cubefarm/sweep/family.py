@@ -1,0 +1,98 @@
+"""The calls of one set on one kind of device, and what their studies learn from each other and from the journal."""
+
+from collections import defaultdict
+
+import numpy as np
+
+from cubefarm.device import Device
+from cubefarm.jobs import Outcome, Status
+from cubefarm.space import Config
+from cubefarm.sweep.journal import Effort, Journal, Subject
+from cubefarm.sweep.plan import Field, Kin, Options
+from cubefarm.tunable import Variant
+
+_PRIOR_CALLS, _PRIOR_DEVICES, _SIBLINGS = 6, 3, 6
+_MAX_PRIOR_BATCHES = 200
+
+
+class Family:
+    def __init__(
+        self,
+        calls: list[str],
+        field: Field,
+        device: Device,
+        options: Options,
+        journal: Journal,
+        incumbents: dict[Subject, Variant],
+    ) -> None:
+        self.calls, self.field, self.device, self.options = calls, field, device, options
+        self._journal, self._incumbents = journal, incumbents
+        self.built: dict[str, list[Config]] = {name: [] for name in field.spaces}
+        self._built: set[str] = set()
+        self.keys: dict[str, str | None] = {}  # of the calls whose inputs have been made
+        op = calls[0].partition("(")[0] + "("
+        earlier = [call for call, other in journal.subjects() if other == device and call.startswith(op)]
+        self._kin = Kin(list(dict.fromkeys(calls + earlier)))
+        self._swept, self._measured = np.zeros((2, len(self._kin.calls)), bool)
+        self._swept[: len(calls)] = True
+        self._measured[list(map(self._kin.place, earlier))] = True
+
+    def is_current(self, call: str) -> bool:
+        verdict, options = self._journal.verdicts.get((call, self.device)), self.options
+        effort = Effort.EXHAUSTED if options.exhaustive or options.budget is not None else Effort.SETTLED
+        if not verdict or not verdict.entry:
+            return False
+        return (
+            verdict.basis == self.field.basis and verdict.effort >= effort and verdict.limits in (None, options.limits)
+        )
+
+    def resumed(self, call: str) -> list[Outcome]:
+        """The journal's outcomes that hold for this code and these limits. Starts the call's study."""
+        self._measured[self._kin.place(call)] = True
+        outcomes = [
+            outcome
+            for batch in self._journal.batches((call, self.device), void=False)
+            for outcome in batch.outcomes
+            if batch.stamps.get(outcome.tunable) == self.field.stamps.get(outcome.tunable)
+            and (outcome.status != Status.TIMED_OUT or batch.limits == self.options.limits)
+            and self.field.has(outcome.variant)
+        ]
+        for outcome in outcomes:
+            if outcome.seconds:
+                self.note_built(outcome.variant)
+        return outcomes
+
+    def incumbent(self, call: str) -> Variant | None:
+        variant = self._incumbents.get((call, self.device))
+        return variant if variant and self.field.has(variant) else None
+
+    def note_built(self, variant: Variant) -> None:
+        if variant.identity not in self._built:
+            self._built.add(variant.identity)
+            self.built[variant.tunable].append(variant.config)
+
+    def priors(self, call: str) -> dict[str, list[list[tuple[Config, float | None]]]]:
+        """For each tunable, nearest first: this call under older code and on other devices, then its neighbours."""
+        subjects = [(call, other) for other in sorted(self._journal.devices, key=lambda other: other != self.device)]
+        neighbours = [(other, self.device) for other in self._kin.nearest(call, _PRIOR_CALLS, self._measured)]
+        priors = defaultdict(list)
+        for subject in subjects[: _PRIOR_DEVICES + 1] + neighbours:
+            for name, history in self._histories(subject, stale_only=subject == (call, self.device)).items():
+                priors[name].append(history)
+        return priors
+
+    def siblings(self, call: str) -> tuple[str, ...]:
+        """The nearest swept calls that are not known to have another key."""
+        if (key := self.keys.get(call, "")) is None:
+            return ()
+        near = self._kin.nearest(call, 4 * _SIBLINGS, self._swept)
+        same = [other for other in near if self.keys.get(other) == key]
+        return tuple(same + [other for other in near[:_SIBLINGS] if other not in self.keys])[: 2 * _SIBLINGS]
+
+    def _histories(self, subject: Subject, stale_only: bool) -> dict[str, list[tuple[Config, float | None]]]:
+        latest: dict[str, dict[str, tuple[Config, float | None]]] = defaultdict(dict)
+        for batch, _ in zip(self._journal.batches(subject), range(_MAX_PRIOR_BATCHES), strict=False):
+            for outcome in batch.outcomes:
+                if not stale_only or batch.stamps.get(outcome.tunable) != self.field.stamps.get(outcome.tunable):
+                    latest[outcome.tunable][outcome.variant.identity] = outcome.config, outcome.seconds
+        return {name: list(history.values()) for name, history in latest.items()}

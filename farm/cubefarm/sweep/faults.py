@@ -1,0 +1,35 @@
+"""Puts failed outcomes into words."""
+
+import re
+from collections import Counter, defaultdict
+
+from cubefarm.jobs import Outcome, Status
+
+
+def summary(outcomes: list[Outcome]) -> list[str]:
+    """A line for each kind of fault of each tunable."""
+    groups = defaultdict(list)
+    for outcome in outcomes:
+        if outcome.status not in (Status.OK, Status.UNSUPPORTED):
+            groups[outcome.tunable, outcome.status, _pattern(outcome)].append(outcome)
+    return [
+        f"{first.variant}{f' (and {len(others)} more)' if others else ''}: {first.status}: {_headline(first)}"
+        for first, *others in groups.values()
+    ]
+
+
+def why_no_choice(outcomes: list[Outcome]) -> str:
+    counts = ", ".join(f"{count} {status}" for status, count in Counter(o.status for o in outcomes).most_common())
+    errors = [outcome for outcome in outcomes if outcome.status != Status.UNSUPPORTED] or outcomes
+    commonest = Counter(map(_pattern, errors)).most_common(1)[0][0]
+    example = next(outcome for outcome in errors if _pattern(outcome) == commonest)
+    return f"no variant works ({counts}). The commonest error, from {example.variant}:\n{example.message}"
+
+
+def _headline(outcome: Outcome) -> str:
+    lines = outcome.message.splitlines() or [""]
+    return next((line for line in lines if "error" in line and outcome.status == Status.COMPILE_ERROR), lines[0])[:300]
+
+
+def _pattern(outcome: Outcome) -> str:
+    return re.sub(r"-?\d[\d.e+-]*", "", _headline(outcome))

@@ -1,0 +1,132 @@
+"""What a sweep has to do: its calls, grouped by set, and which calls are like which."""
+
+import math
+import re
+import zlib
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from cubefarm.calls import Call
+from cubefarm.errors import BadInput, nearest
+from cubefarm.project import explained, find_set
+from cubefarm.space import Space
+from cubefarm.sweep.journal import Limits
+from cubefarm.sweep.sweep_file import at
+from cubefarm.tunable import Variant
+from cubefarm.tunable_set import TunableSet
+from cubejit.program import digest_of
+
+TIMING_METHOD = 1  # raise it when times from before and after a change cannot be compared
+_SIZE = re.compile(r"(?<![\w.])\d+(?![\w.])")
+_MAX_SIZES, _UNLIKE = 16, 4.0  # a call of another form is as far away as one 16 times the size
+_SPARE_ORACLES = 32
+
+
+class Options(NamedTuple):
+    exhaustive: bool = False
+    budget: float | None = None
+    skip: tuple[str, ...] = ()
+    limits: Limits = (None, 60.0)
+
+
+@dataclass(frozen=True)
+class Field:
+    """The tunables of a set that compete on one kind of device."""
+
+    set_name: str
+    spaces: dict[str, Space]
+    fingerprints: dict[str, str]
+    defaults: tuple[Variant, ...]
+    oracles: tuple[Variant, ...] = ()
+
+    @classmethod
+    def of(cls, tunables: TunableSet, kind: str, skip: tuple[str, ...]) -> "Field":
+        everyone = tunables.defaults(kind)
+        defaults = tuple(variant for variant in everyone if variant.tunable not in skip)
+        spaces = {name: tunables.tunables[name].space for name, _ in defaults}
+        # A default config may refuse a call that others take.
+        spares = [
+            Variant(n, config) for n, space in spaces.items() for config in space[:: len(space) // _SPARE_ORACLES + 1]
+        ]
+        oracles = () if tunables.reference else tuple({v.identity: v for v in (*everyone, *spares)}.values())
+        return cls(tunables.name, spaces, {name: tunables.fingerprint(name) for name in spaces}, defaults, oracles)
+
+    @cached_property
+    def stamps(self) -> dict[str, str]:
+        return {name: f"{fingerprint}/{TIMING_METHOD}" for name, fingerprint in self.fingerprints.items()}
+
+    @cached_property
+    def basis(self) -> str:
+        parts = [
+            (self.stamps[name], self.spaces[name].digest(), Variant(name, c).identity) for name, c in self.defaults
+        ]
+        return digest_of(repr((self.set_name, parts)).encode())
+
+    @cached_property
+    def size(self) -> int:
+        return sum(len(self.spaces[name]) + (config not in self.spaces[name]) for name, config in self.defaults)
+
+    def has(self, variant: Variant) -> bool:
+        return variant in self.defaults or variant.config in self.spaces.get(variant.tunable, ())
+
+
+class Kin:
+    """The calls of one set, and the distances between them."""
+
+    def __init__(self, calls: list[str]) -> None:
+        self.calls = calls
+        self._places = {call: place for place, call in enumerate(calls)}
+        self._sizes = np.zeros((len(calls), _MAX_SIZES), np.float32)
+        for row, call in zip(self._sizes, calls, strict=True):
+            sizes = [math.log2(int(size) + 1) for size in _SIZE.findall(call)[:_MAX_SIZES]]
+            row[: len(sizes)] = sizes
+        self._sizes = np.ascontiguousarray(self._sizes[:, self._sizes.any(axis=0)].T)
+        self._forms = np.array([zlib.crc32(_SIZE.sub("", call).encode()) for call in calls])
+
+    def nearest(self, call: str, count: int, among: np.ndarray | None = None) -> list[str]:
+        """`among` has a flag for each call."""
+        place = self._places[call]
+        distances = np.abs(self._sizes - self._sizes[:, place, None]).sum(axis=0)
+        distances += _UNLIKE * (self._forms != self._forms[place])
+        distances[place] = np.inf
+        if among is not None:
+            distances[~among] = np.inf
+        near = np.argpartition(distances, min(count, len(distances) - 1))[:count]
+        return [self.calls[other] for other in sorted(near, key=distances.__getitem__) if distances[other] < np.inf]
+
+    def place(self, call: str) -> int:
+        return self._places[call]
+
+
+class Plan:
+    def __init__(self, calls: list[tuple[str, Call]], options: Options) -> None:
+        self.options = options
+        self.sets: dict[str, TunableSet] = {}
+        self.calls: dict[str, list[Call]] = {}  # by op
+        self._places: dict[str, str] = {}
+        self._fields: dict[tuple[str, str], Field] = {}
+        for place, call in calls:
+            if call.op not in self.sets:
+                with at(place):
+                    self.sets[call.op], self._places[call.op] = find_set(call.op), place
+            self.calls.setdefault(call.op, []).append(call)
+        names = {name for tunables in self.sets.values() for name in tunables.tunables}
+        for name in options.skip:
+            if name not in names:
+                raise BadInput(f"--skip {name}: no swept set has such a tunable{nearest(name, names)}")
+
+    def field(self, op: str, kind: str) -> Field:
+        if (op, kind) not in self._fields:
+            with at(self._places[op]):
+                if self.sets[op].arrays == "cupy" and kind == "cpu":
+                    raise BadInput(f"{op} takes CuPy arrays, so it needs --device cuda")
+                try:
+                    field = self._fields[op, kind] = Field.of(self.sets[op], kind, self.options.skip)
+                except Exception as error:
+                    raise BadInput(f"{op} is declared wrongly: {explained(error)}") from None
+                if not field.defaults:
+                    raise BadInput(f"{op} has no tunable for {kind}{' after --skip' if self.options.skip else ''}")
+        return self._fields[op, kind]

@@ -1,0 +1,82 @@
+"""The work of one kind of device, and which job an idle device gets next."""
+
+from collections import deque
+from dataclasses import dataclass
+from typing import Protocol
+
+from cubefarm.device import Device
+from cubefarm.jobs import Job, Report
+from cubefarm.sweep.family import Family
+from cubefarm.sweep.study import Study
+
+_FINAL_SECONDS, _FINAL_RUNS = 0.15, 30  # about what a final costs
+
+
+class WorkerLost(Exception):
+    """The device went away. Its job has no outcome."""
+
+
+class Worker(Protocol):
+    """All that the driver knows of a device."""
+
+    name: str
+    device: Device
+    width: int  # how many variants it can compile while it times; 0 if it does one or the other
+
+    async def run(self, job: Job) -> Report: ...
+
+    def retire(self) -> None: ...
+
+
+@dataclass
+class Assignment:
+    study: Study
+    job: Job
+    doubted: Worker | None = None  # nothing of it worked there, so another device is asked
+
+
+class Pool:
+    def __init__(self, device: Device, calls: list[tuple[str, Family]], budgeted: bool) -> None:
+        self.device, self.total = device, len(calls)
+        self._waiting = deque((call, family) for call, family in calls if not family.is_current(call))
+        self.current = self.total - len(self._waiting)  # needed no work
+        self.active: list[Study] = []
+        self.returned: list[Assignment] = []
+        self.workers: list[Worker] = []
+        self._budgeted, self._out_of_time = budgeted, False
+
+    @property
+    def left(self) -> int:
+        return len(self._waiting) + len(self.active)
+
+    def unfinished(self) -> list[str]:
+        return [study.call for study in self.active] + [call for call, _ in self._waiting]
+
+    def finals_seconds(self) -> float:
+        best = (study.best.seconds or 0 for study in self.active if study.best)
+        return sum(_FINAL_SECONDS + _FINAL_RUNS * seconds for seconds in best) / max(len(self.workers), 1)
+
+    def run_out_of_time(self) -> None:
+        self._out_of_time = True
+
+    def take(self, worker: Worker, last: Study | None) -> Assignment | None:
+        """A device stays with its call, whose inputs it holds; then starts another; then helps."""
+        for place, returned in enumerate(self.returned):
+            if returned.doubted is not worker or len(self.workers) == 1:
+                return self.returned.pop(place)
+        searching = self._budgeted and not self._out_of_time
+        if last and not searching and (assignment := self._from(last, worker)):
+            return assignment
+        while self._waiting:
+            self.active.append(Study(*self._waiting.popleft()))
+            if assignment := self._from(self.active[-1], worker):
+                return assignment
+        # Another call's inputs would have to be made first, so it must promise twice as much.
+        order = sorted(self.active, key=lambda s: -s.promise() * (1 + (s is last))) if searching else self.active
+        return next(filter(None, (self._from(study, worker) for study in order)), None)
+
+    def _from(self, study: Study, worker: Worker) -> Assignment | None:
+        if self._out_of_time:
+            study.stop_searching()
+        job = None if study.verdict else study.next_job(worker.width)
+        return Assignment(study, job) if job else None
