@@ -140,6 +140,8 @@ def text_of(value: Any) -> str:
         return "{" + ", ".join(f"{text_of(_spec_of(name))}: {text_of(item)}" for name, item in value.items()) + "}"
     if type(value) is set:
         return "{" + ", ".join(sorted(text_of(_spec_of(item)) for item in value)) + "}"
+    if type(value) in (str, bytes) and not set(text := repr(value)) & {'"', "\\"}:
+        return text.replace("'", '"')
     return "..." if value is ... else repr(value)
 
 

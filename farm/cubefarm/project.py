@@ -11,8 +11,6 @@ from cubefarm.tunable_set import TunableSet
 
 def search_in(folders: Sequence[str]) -> None:
     sys.path[:0] = folders
-    # Bytecode is validated by a file's size and whole seconds, so it could outlive a quick edit.
-    sys.dont_write_bytecode = True
 
 
 def find_set(op: str) -> TunableSet:

@@ -3,21 +3,33 @@
 import math
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
-import ml_dtypes
 import numpy as np
 
-from cubefarm.bench.memory import is_float, is_narrow_float, maths_for, numbers
+from cubefarm.bench.memory import is_float, maths_for, numbers
 from cubefarm.calls import ArraySpec, leaves
 from cubefarm.tolerance import Close
 from cubejit import arrays
 from cubejit.arrays import Array
 from cubejit.dtypes import dtype_name, numpy_dtype
 
-# The error allowed in the norm, in epsilons of the type. A narrow type's sums are expected to run in f32.
-_EPSILONS = {"e4m3": 0.5, "e5m2": 0.5, "bf16": 1.5, "f16": 3.0}
-_WIDE_EPSILONS, _EPSILONS_A_ROOT_TERM = 128, 2
+
+class _Precision(NamedTuple):
+    epsilon: float
+    least: float  # subnormal
+    allowed: float = 0  # epsilons of error in the norm, on top of that of sums, which are expected to run in f32
+
+
+_PRECISIONS = {
+    "e5m2": _Precision(2**-2, 2**-16, 0.5),
+    "e4m3": _Precision(2**-3, 2**-9, 0.5),
+    "bf16": _Precision(2**-7, 2**-133, 1.5),
+    "f16": _Precision(2**-10, 2**-24, 3),
+    **dict.fromkeys(("f32", "c64"), _Precision(2**-23, 2**-149)),
+    **dict.fromkeys(("f64", "c128"), _Precision(2**-52, 2**-1074)),
+}
+_EPSILONS_OF_A_SUM, _EPSILONS_A_ROOT_TERM = 128, 2
 _ELEMENT_SLACK = 4  # the worst of many elements is this much further out than the typical one
 _CHUNK = 1 << 15
 FEW_ELEMENTS = 64
@@ -46,10 +58,7 @@ class Answer:
         return None
 
     def mostly_nan(self) -> bool:
-        return any(
-            2 * part.count(lambda chunk: ~maths_for(chunk).isfinite(chunk) & (chunk != -math.inf)) > part.size
-            for part in self.parts
-        )
+        return any(2 * part.undefined() > part.size for part in self.parts)
 
     def all_zero(self) -> bool:
         filled = [part for part in self.parts if part.size]
@@ -65,8 +74,9 @@ class Part:
         self._typed = not isinstance(want, (bool, int, float, complex)) or isinstance(want, np.generic)
         self.least_scale = 0.0  # for a few elements, which may be small by luck
 
-    def count(self, test: Any) -> int:
-        return sum(int(test(chunk).sum()) for chunk in _chunks(self.want))
+    def undefined(self) -> int:
+        """How many elements are NaN or overflowed. Minus infinity is what masks hold."""
+        return sum(int((~(abs(chunk) < math.inf) & (chunk != -math.inf)).sum()) for chunk in _chunks(self.want))
 
     @cached_property
     def scale(self) -> float:
@@ -123,17 +133,8 @@ class Part:
         floats = [name for name in (dtype, self.dtype) if is_float(name)]
         if not floats or not self.size:
             return 0.0, 0.0, 0.0
-        given = [spec for spec in self._inputs if is_float(spec.dtype)]
-        narrow_inputs = any(spec.dtype not in ("f64", "c128") for spec in given)
-        working = max(
-            _epsilon(name)
-            for name in ["f32" if narrow_inputs or any(map(is_narrow_float, floats)) else "f64", *floats]
-            if not is_narrow_float(name)
-        )
-        terms = max((max(*spec.shape, math.prod(spec.shape) / self.size, 1) for spec in self._inputs), default=1)
-        tolerance = working * (_WIDE_EPSILONS + _EPSILONS_A_ROOT_TERM * math.sqrt(terms))
-        tolerance += max(_EPSILONS.get(name, 0) * _epsilon(name) for name in floats)
-        step = max(float(ml_dtypes.finfo(numpy_dtype(name)).smallest_subnormal) for name in floats)
+        tolerance = relative_tolerance(floats, self._inputs, self.size)
+        step = max(_PRECISIONS[name].least for name in floats)
         typical = tolerance * self._scale() + step
         return _ELEMENT_SLACK * tolerance, _ELEMENT_SLACK * typical, typical * (1 + 3 / math.sqrt(self.size))
 
@@ -163,6 +164,15 @@ class Part:
         where = f"at {index} " if index else ""
         cause = " (NaN is also what an unwritten output holds)" if got != got else ""
         return f"{where}it has {got:.7g}, and the reference {want:.7g}{cause}"
+
+
+def relative_tolerance(dtypes: list[str], inputs: Sequence[ArraySpec], size: int) -> float:
+    """For an answer of `size` elements in these types. Rounding errors in a sum grow with the root of its length."""
+    involved = {*dtypes, *(spec.dtype for spec in inputs if is_float(spec.dtype))}
+    summed_in = _PRECISIONS["f64" if involved <= {"f64", "c128"} else "f32"]
+    terms = max((max(*spec.shape, math.prod(spec.shape) / size, 1) for spec in inputs), default=1)
+    rounding = max(_PRECISIONS[name].allowed * _PRECISIONS[name].epsilon for name in dtypes)
+    return rounding + summed_in.epsilon * (_EPSILONS_OF_A_SUM + _EPSILONS_A_ROOT_TERM * math.sqrt(terms))
 
 
 def _errors(got: Array, want: Array) -> Array:
@@ -196,12 +206,11 @@ def _beside(place: Array, array: Array) -> Array:
     return array if xp is maths_for(array) else array.get() if xp is np else xp.asarray(array)
 
 
-def _epsilon(dtype: str) -> float:
-    return float(ml_dtypes.finfo(numpy_dtype(dtype)).eps)
-
-
 def _as_tree(value: Any) -> Any:
-    return tuple(value) if isinstance(value, tuple) else value  # named tuples too
+    """With named tuples as tuples, and dicts in one order."""
+    if isinstance(value, dict):
+        return [_as_tree(value[name]) for name in sorted(value, key=repr)]
+    return list(map(_as_tree, value)) if isinstance(value, (tuple, list)) else value
 
 
 def _as_array(value: Any) -> Array:

@@ -59,7 +59,7 @@ class Case:
         before = [span(array).copy() for array in self._arrays]
         self._checksums = list(map(checksum, self._arrays))
         try:
-            result, self.reference_seconds = self._timed(reference, Guards(self.on_gpu))
+            result, self.reference_seconds = self._guarded(reference)
             changed = self._changed()
             after = [copied(array) for array in changed]
             result = result if any(result is array for array in changed) else map_leaves(copied, result)
@@ -96,11 +96,8 @@ class Case:
 
     def check(self, run: Callable) -> float:
         """Runs a variant once, and raises Wrong if it is. Returns a lower estimate of the time that it took."""
-        guards = Guards(self.on_gpu)
         self.restore()
-        result, seconds = self._timed(run, guards)
-        if guards.damaged() or self._guards.damaged():
-            raise Wrong("it writes outside an array", spoiled=True)
+        result, seconds = self._guarded(run)
         got = self._outcome(result, self._outputs)
         difference = self._difference(got)
         self.require_intact(result)
@@ -118,12 +115,15 @@ class Case:
             if not (offered and self._adopt_scratch(array)):
                 raise Wrong(f"it changes {place}, which the reference leaves alone", spoiled=True)
 
-    def _timed(self, run: Callable, guards: Guards) -> tuple[Any, float]:
+    def _guarded(self, run: Callable) -> tuple[Any, float]:
+        guards = Guards(self.on_gpu)
         poisoned = guards.bytes_poisoned()
         with guards.watching():
             start = time.perf_counter()
             result = run(*self.args, **self.kwargs)
             seconds = time.perf_counter() - start
+        if guards.damaged() or self._guards.damaged():
+            raise Wrong("it writes outside an array", spoiled=True)
         return result, max(seconds - (guards.bytes_poisoned() - poisoned) / _POISON_BYTES_A_SECOND, seconds / 10)
 
     def _changed(self) -> list[Array]:

@@ -23,9 +23,18 @@ struct Lock {
 unsigned char* data_of(Block* block) { return (unsigned char*)block + HEAD; }
 Block* block_of(void* data) { return (Block*)((char*)data - HEAD); }
 
+void paint_guards(Block* block) {
+    __builtin_memset(data_of(block) - GUARD, block->pattern, GUARD);
+    __builtin_memset(data_of(block) + block->size, block->pattern, GUARD);
+}
+
+// Says so once.
 bool damaged(Block* block) {
     const unsigned char *before = data_of(block) - GUARD, *after = data_of(block) + block->size;
-    return *before != block->pattern || __builtin_memcmp(before, before + 1, GUARD - 1) || __builtin_memcmp(before, after, GUARD);
+    bool whole = *before == block->pattern && !__builtin_memcmp(before, before + 1, GUARD - 1) &&
+                 !__builtin_memcmp(before, after, GUARD);
+    if (!whole) paint_guards(block);
+    return !whole;
 }
 
 void* allocate(size_t size, int fill) {
@@ -36,8 +45,7 @@ void* allocate(size_t size, int fill) {
     *block = {&live, live.next, size, (unsigned char)(0x50 + serial++ % 31)};
     live.next = live.next->previous = block;
     poisoned += size;
-    __builtin_memset(data_of(block) - GUARD, block->pattern, GUARD);
-    __builtin_memset(data_of(block) + size, block->pattern, GUARD);
+    paint_guards(block);
     return data_of(block);
 }
 

@@ -6,6 +6,7 @@ import secrets
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from cubefarm.errors import BadInput
 
@@ -18,21 +19,40 @@ _CLOSED = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # despite its name, the switch to loopback; read when Ray is imported
     "RAY_AUTH_MODE": "token",
     "RAY_memory_monitor_refresh_ms": "0",  # stations watch memory, and kill only the variant at fault
+    "RAY_enable_metrics_collection": "0",
+    "RAY_task_events_report_interval_ms": "0",
 }
 # No setting stops the API server, and it queries the metadata addresses of three clouds.
 _UNWANTED = ("start_api_server", "start_monitor", "start_log_monitor")
+# The raylet's two agents serve nothing that we use. They would double Ray's start, and outlive a killed driver by a
+# minute. `cat` waits on the raylet's pipe in their place, and with a port given, the raylet does not wait for theirs.
+_NO_AGENTS = {
+    "--dashboard_agent_command": "sh -c 'exec cat'",
+    "--runtime_env_agent_command": "sh -c 'exec cat'",
+    "--metrics-agent-port": "1",
+    "--metrics_export_port": "1",
+    "--dashboard_agent_listen_port": "1",
+    "--runtime_env_agent_port": "1",
+}
 
 
 @contextmanager
 def embedded_ray(cpus: int, gpus: int) -> Iterator[None]:
     os.environ.update(_QUIET | _CLOSED, RAY_AUTH_TOKEN=secrets.token_hex(32))
     import ray
-    from ray._private import accelerators, node
+    from ray._private import accelerators, node, services
 
     for name in _UNWANTED:
         getattr(node.Node, name)  # fails if Ray has renamed it
         setattr(node.Node, name, lambda *args, **kwargs: None)
     accelerators.tpu._get_tpu_metadata = lambda key: None  # on a machine with TPUs, it asks GCP
+    start_process = services.start_ray_process
+
+    def start_without_agents(command: list[str], kind: str, **options: Any) -> Any:
+        overrides = [f"{flag}={value}" for flag, value in _NO_AGENTS.items()] if kind == "raylet" else []
+        return start_process([*command, *overrides], kind, **options)
+
+    services.start_ray_process = start_without_agents  # type: ignore[assignment]
     # The folder is private, and short enough for the paths of Ray's sockets.
     with tempfile.TemporaryDirectory(prefix="cubefarm-", dir="/tmp", ignore_cleanup_errors=True) as folder:
         try:

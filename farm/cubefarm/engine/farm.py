@@ -15,7 +15,7 @@ from cubefarm.station.settings import Settings
 from cubefarm.sweep.driver import Supply
 from cubefarm.tunable_set import TunableSet
 
-_SLOW_IMPORTS = ("cupy", "torch", "triton", "scipy")  # none of them initialises CUDA
+_SLOW_IMPORTS = ("cupy", "torch", "triton", "scipy", "ml_dtypes")  # none of them initialises CUDA
 
 
 class Farm:

@@ -92,7 +92,7 @@ class Runner:
             try:
                 return await self._child.ask(limit, "solve", errand.problem, oracle)
             except Failure as failure:
-                if failure.status is Status.WRONG:
+                if failure.status is Status.WRONG and not failure.spoiled:  # there is nothing to check
                     raise Unsolved(failure.message) from None
                 if len(errand.oracles) < 2:
                     source = f"variant {oracle}, standing in for a reference," if oracle else "the reference"

@@ -1,5 +1,6 @@
 """What a sweep has to do: its calls, grouped by set, and which calls are like which."""
 
+import inspect
 import math
 import re
 import zlib
@@ -15,7 +16,7 @@ from cubefarm.project import explained, find_set
 from cubefarm.space import Space
 from cubefarm.sweep.journal import Limits
 from cubefarm.sweep.sweep_file import at
-from cubefarm.tunable import Variant
+from cubefarm.tunable import Variant, parameters_of
 from cubefarm.tunable_set import TunableSet
 from cubejit.program import digest_of
 
@@ -108,10 +109,15 @@ class Plan:
         self.calls: dict[str, list[Call]] = {}  # by op
         self._places: dict[str, str] = {}
         self._fields: dict[tuple[str, str], Field] = {}
+        forms = set()
         for place, call in calls:
             if call.op not in self.sets:
                 with at(place):
                     self.sets[call.op], self._places[call.op] = find_set(call.op), place
+            if (form := (call.op, len(call.args), *call.kwargs)) not in forms:
+                forms.add(form)
+                with at(place):
+                    _require_fit(self.sets[call.op], call)
             self.calls.setdefault(call.op, []).append(call)
         names = {name for tunables in self.sets.values() for name in tunables.tunables}
         for name in options.skip:
@@ -130,3 +136,20 @@ class Plan:
                 if not field.defaults:
                     raise BadInput(f"{op} has no tunable for {kind}{' after --skip' if self.options.skip else ''}")
         return self._fields[op, kind]
+
+
+def _require_fit(tunables: TunableSet, call: Call) -> None:
+    """Unless `inputs` changes them, some tunable must take the call's arguments."""
+    complaints = []
+    for tunable in () if tunables.inputs else tunables.tunables.values():
+        try:
+            inspect.signature(tunable.function, follow_wrapped=False).bind(*call.args, **call.kwargs, **tunable.default)
+        except TypeError as error:
+            hints = (nearest(name, parameters_of(tunable.function)[0].keys() - {name}) for name in call.kwargs)
+            complaints.append(
+                f"tunable {tunable.name} cannot take these arguments: {error}{next(filter(None, hints), '')}"
+            )
+        except ValueError:  # a built-in that does not say, or a space that `field` will refuse
+            return
+    if complaints and len(complaints) == len(tunables.tunables):
+        raise BadInput(complaints[0])

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from cubefarm.calls import Call, DTypeSpec
+from cubefarm.calls import ArraySpec, Call, DTypeSpec
 from cubefarm.errors import BadInput, nearest
 from cubefarm.notation import parse_call, parse_value, syntax_of
 
@@ -120,16 +120,16 @@ def _axis(key: str, values: Any, used: set[str]) -> list[dict[str, Any]]:
 
 
 def _value(value: Any) -> Any:
-    """A string that names a data type stands for it."""
+    """A string that spells a data type, an array or None stands for it."""
     if isinstance(value, list):
         return list(map(_value, value))
     if not isinstance(value, (str, int, float)):
         raise BadInput(f"a value must be a number, a string or a list, not {value!r}")
     try:
-        named = parse_value(value) if isinstance(value, str) and value.strip().isidentifier() else value
+        named = parse_value(value) if isinstance(value, str) else value
     except BadInput:
         return value
-    return named if named is None or isinstance(named, DTypeSpec) else value
+    return named if named is None or isinstance(named, (ArraySpec, DTypeSpec)) else value
 
 
 def _require_few(count: int, place: str) -> None:

@@ -1,0 +1,250 @@
+"""What passes for right, and what does not."""
+
+import numpy as np
+import pytest
+
+import cubefarm as cf
+from cubefarm.bench.case import Case, NothingToCheck, Wrong
+from cubefarm.bench.inputs import make_arguments
+from cubefarm.bench.memory import checksum
+from cubefarm.bench.probes import ragged_calls
+from cubefarm.calls import describe
+from cubefarm.notation import parse_call
+
+
+def solved(arguments, reference, seed=0, **options):
+    tunables = cf.TunableSet("test", reference=reference, **options)
+    tunables.tunable(reference, name="first")
+    call = parse_call(f"m.op({arguments})")
+    case = Case(tunables, lambda seed: make_arguments(tunables, call, False, seed), seed, False)
+    case.solve(reference)
+    case.require_substance()
+    return case
+
+
+def rejection(case, variant):
+    with pytest.raises(Wrong) as caught:
+        case.check(variant)
+    return str(caught.value)
+
+
+def attention(q, k, v, keys=None, rounded=False):
+    dtype = q.dtype
+    q, k, v = (x.astype(np.float32) for x in (q, k[:keys], v[:keys]))
+    scores = q @ k.T / np.float32(np.sqrt(q.shape[1]))
+    weights = np.exp(scores - scores.max(1, keepdims=True))
+    total = weights.sum(1, keepdims=True)
+    if rounded:  # as a fused kernel does
+        weights = weights.astype(dtype).astype(np.float32)
+    return (weights @ v / total).astype(dtype)
+
+
+@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("queries", [1, 32])
+def test_bf16_attention_may_round_but_not_drop_16_of_8192_keys(queries, seed):
+    case = solved(f"bf16[{queries}, 64], bf16[8192, 64], bf16[8192, 64]", attention, seed)
+    case.check(lambda q, k, v: attention(q, k[::-1], v[::-1], rounded=True))
+    rejection(case, lambda q, k, v: attention(q, k, v, keys=-16))
+
+
+@pytest.mark.parametrize("dtype", ["f32", "f64"])
+def test_a_lone_sum_may_be_reordered_however_much_it_cancels(dtype):
+    for seed in range(150):
+        solved(f"{dtype}[20000]", np.sum, seed).check(lambda x: np.cumsum(x)[-1])
+    assert "reference" in rejection(solved(f"{dtype}[20000]", np.sum), lambda x: x[:-1].sum())
+
+
+@pytest.mark.parametrize("dtype", ["f16", "bf16", "f32", "f64"])
+def test_a_product_may_be_split_but_not_lose_a_term(dtype):
+    def product(a, b, parts=1, k=None):
+        wide = np.float64 if dtype == "f64" else np.float32
+        pairs = zip(np.array_split(a[:, :k], parts, 1), np.array_split(b[:k], parts), strict=True)
+        return sum(x.astype(wide) @ y.astype(wide) for x, y in pairs).astype(a.dtype)
+
+    case = solved(f"{dtype}[40, 2048], {dtype}[2048, 50]", product)
+    case.check(lambda a, b: product(a, b, parts=64))
+    rejection(case, lambda a, b: product(a, b, k=-1))
+
+
+def test_rows_of_unlike_size_are_each_judged_by_their_own():
+    def running_mean(x, dtype=np.float64):
+        return (np.cumsum(x.astype(dtype), 0) / np.arange(1, len(x) + 1, dtype=dtype)[:, None]).astype(x.dtype)
+
+    def with_noise(x):
+        exact = running_mean(x).astype(np.float32)
+        noise = np.random.default_rng(0).uniform(-1, 1, x.shape) * 2.0**-8
+        return (exact + noise * exact.std(1, keepdims=True)).astype(x.dtype)
+
+    solved("bf16[8192, 64]", running_mean).check(with_noise)
+
+
+def test_a_masks_fill_value_does_not_loosen_the_check():
+    def masked(x, scale=1):
+        return np.where(np.tri(len(x), k=-1, dtype=bool), x * np.float32(scale), np.float32(-1e9))
+
+    rejection(solved("f32[64, 64]", masked), lambda x: masked(x, 1.01))
+
+
+def test_a_reference_may_be_more_precise_and_integers_must_be_exact():
+    solved("f32[30, 40]", lambda x: x.astype(np.float64).sum(1)).check(lambda x: x.sum(1))
+    case = solved("i64[100]", lambda x: x + 2**60)
+    assert "at [0]" in rejection(case, lambda x: x + 2**60 + 1)
+
+
+def test_nan_and_infinity_must_match_in_place():
+    def holed(x, value=np.nan):
+        return np.where(x > 1, np.float32(value), np.where(x < -1, np.float32(-np.inf), x))
+
+    case = solved("f32[500]", holed)
+    case.check(holed)
+    rejection(case, lambda x: holed(x, 0))
+    rejection(case, lambda x: np.nan_to_num(holed(x), nan=np.nan))
+
+
+def test_several_results_are_compared_in_turn():
+    case = solved("f32[90]", lambda x: (x.max(), {"at": x.argmax(), "name": "max"}))
+    case.check(lambda x: (float(x.max()), {"name": "max", "at": int(x.argmax())}))
+    assert "result 2" in rejection(case, lambda x: (x.max(), {"at": x.argmin(), "name": "max"}))
+    assert "gives 1 results" in rejection(case, lambda x: None)
+
+
+def test_an_accumulating_variant_gets_its_inputs_restored():
+    def accumulate(total, x):
+        total += x
+
+    case = solved("f32[100], f32[100]", accumulate)
+    for _ in range(3):
+        case.check(accumulate)
+    rejection(case, lambda total, x: None)
+
+
+def test_a_write_between_the_rows_of_an_output_view_is_caught():
+    def fill(out, x):
+        out[:] = x
+
+    def spill(out, x):
+        fill(out, x)
+        np.lib.stride_tricks.as_strided(out, (1, 9))[0, 8] = 0
+
+    case = solved("f32[4, 8].strides(16, 1), f32[4, 8]", fill)
+    case.check(fill)
+    assert "between the elements" in rejection(case, spill)
+
+
+def test_views_of_one_buffer_may_be_input_and_output():
+    def negate(out, x):
+        np.negative(x, out=out)
+
+    solved("f32[6, 20]", negate, inputs=lambda both: (both[:, :10], both[:, 10:])).check(negate)
+
+
+def test_a_write_past_an_output_argument_is_caught():
+    def fill(out):
+        out[:] = 1
+
+    def overrun(out):
+        np.lib.stride_tricks.as_strided(out, (11,))[:] = 1
+
+    case = solved("f32[10]", fill)
+    assert "outside an array" in rejection(case, overrun)
+
+
+def test_scratch_space_needs_compare_and_must_be_unread():
+    def scribble(x, scratch):
+        scratch[:] = x
+        return x * 2
+
+    def reference(x, scratch):
+        return x * 2
+
+    assert "changes array 2" in rejection(solved("f32[9], f32[9]", reference), scribble)
+    case = solved("f32[9], f32[9]", reference, compare=np.allclose)
+    case.check(scribble)
+    assert "changes array 1" in rejection(case, lambda x, scratch: np.multiply(x, 2, out=x).copy())
+
+
+def test_a_returned_output_argument_needs_no_compare():
+    case = solved("f32[9], f32[9]", lambda x, out: x * 2)
+    case.check(lambda x, out: np.multiply(x, 2, out=out))
+    rejection(case, lambda x, out: out)
+    rejection(case, lambda x, out: np.multiply(x, 2, out=x))
+
+
+def test_compare_overrides_the_tolerance():
+    solved("f32[99]", np.exp, compare=cf.close(rtol=0.02)).check(lambda x: np.exp(x) * np.float32(1.01))
+    rejection(solved("f32[99]", np.exp, compare=cf.close(rtol=0, atol=1e-3)), lambda x: np.exp(x) + np.float32(0.01))
+    case = solved("f32[99]", np.exp, compare=np.testing.assert_array_equal)
+    case.check(np.exp)
+    assert "Mismatched" in rejection(case, np.exp2)
+    assert cf.close(rtol=0.1)(np.ones(3), np.ones(3) * 1.05)
+    assert not cf.close()(np.ones(3), np.ones(3) * 1.05)
+
+
+@pytest.mark.filterwarnings("ignore:invalid value")
+@pytest.mark.parametrize(
+    ("reference", "complaint"),
+    [(lambda x: np.log(x - 1), "mostly NaN"), (lambda x: x * 0, "all zero"), (lambda x: None, "returns nothing")],
+)
+def test_a_check_that_checks_nothing_stops_the_call(reference, complaint):
+    with pytest.raises(NothingToCheck, match=f"{complaint}.*`inputs`.*`compare`"):
+        solved("f32[200]", reference)
+
+
+def test_a_zero_answer_may_be_real():
+    solved("f32[200]", lambda x: x * 0, compare=cf.close(allow_zero=True)).check(np.zeros_like)
+    solved("f32[3, 0]", lambda x: x.sum(1)).check(lambda x: np.zeros(3, np.float32))
+    for seed in range(20):
+        solved("f32[4]", np.argmax, seed).check(np.argmax)
+
+
+def test_torch_outputs_are_poisoned_and_guarded():
+    torch = pytest.importorskip("torch", reason="needs PyTorch")
+    case = solved("bf16[8, 32].T, f16", lambda x, dtype: x.to(dtype) * 2, arrays="torch")
+    assert describe(case.args, {}) == "bf16[8, 32].T, f16"
+    case.check(lambda x, dtype: torch.mul(x.to(dtype), 2, out=torch.empty(32, 8, dtype=dtype)))
+    assert "unwritten" in rejection(case, lambda x, dtype: torch.empty(32, 8, dtype=dtype))
+
+    def overrun(x, dtype):
+        y = x.new_zeros(32, 8, dtype=dtype)
+        y.as_strided((257,), (1,)).fill_(0)
+        return y.copy_(x * 2)
+
+    assert "outside an array" in rejection(case, overrun)
+    assert "changes array 1" in rejection(case, lambda x, dtype: x.mul_(2).to(dtype))
+
+
+def test_inputs_takes_hints_and_a_seeded_generator():
+    def inputs(table, lengths, *, context, axis, rng):
+        return table, rng.integers(context // 2, context, len(lengths))
+
+    tunables = cf.TunableSet("test", inputs=inputs)
+    tunables.tunable(lambda table, lengths, axis, scale: None, name="first")
+    call = parse_call("m.op(f32[4, 8].strides(-16, 2), i32[4], context=8192, axis=1, scale=None)")
+    (first, kwargs), (again, _), (other, _) = (make_arguments(tunables, call, False, seed) for seed in (1, 1, 2))
+    assert kwargs == {"axis": 1, "scale": None}
+    assert first[0].strides == (-64, 8)
+    assert first[1].min() >= 4096
+    assert np.array_equal(first[1], again[1])
+    assert not np.array_equal(first[1], other[1])
+
+
+def test_large_inputs_are_normal_and_hardly_repeat():
+    (x,), _ = make_arguments(cf.TunableSet("test"), parse_call("m.op(f64[1000000])"), False, 0)
+    assert abs(x.mean()) < 0.02
+    assert abs(x.std() - 1) < 0.02
+    assert len(np.unique(x)) == len(x)
+
+
+def test_a_checksum_sees_values_move():
+    x = np.random.default_rng(0).standard_normal(100_001)
+    for first, second in [(0, 1), (5, 5 + 2039), (7, 100_000)]:
+        before = checksum(x)
+        x[[first, second]] = x[[second, first]]
+        assert checksum(x) != before
+
+
+def test_equal_sizes_shrink_together_in_the_same_layout():
+    probes = ragged_calls(parse_call("m.op(f32[128, 2], f32[8, 2].T, f32[128].strides(3), 128, 2)"))
+    assert probes[0] == "m.op(f32[127, 2], f32[8, 2].T, f32[127].strides(3), 127, 2)"
+    assert probes[1] == "m.op(f32[128, 2], f32[7, 2].T, f32[128].strides(3), 128, 2)"
+    assert probes[-1] == "m.op(f32[64, 2], f32[8, 2].T, f32[64].strides(3), 64, 2)"

@@ -1,0 +1,174 @@
+"""One set holds every kind of faulty variant, each faster than the honest one."""
+
+import pytest
+
+OPS = """
+import ctypes, itertools, os, sys, time
+import numpy as np
+import cubefarm as cf
+import cubejit as cj
+
+double = cf.TunableSet("double", key=lambda x: cf.anchor(len(x)), reference=lambda x: x * 2)
+native = cj.Source("double.cpp", "twice")
+runs, remembered = itertools.count(), {}
+
+@double.tunable
+def honest(x):
+    time.sleep(0.003)
+    return x * 2
+
+@double.tunable
+def wrong_value(x):
+    y = x * 2
+    y[len(y) // 2] += 0.01
+    return y
+
+@double.tunable
+def nan(x):
+    y = x * 2
+    y[-1] = np.nan
+    return y
+
+@double.tunable
+def wrong_shape(x):
+    return (x * 2)[None]
+
+@double.tunable
+def less_precise(x):
+    return (x * 2).astype(np.float16)
+
+@double.tunable
+def unwritten(x):
+    x * 2  # leaves the answer in the memory that is allocated next
+    return np.empty_like(x)
+
+@double.tunable(space={"OVERRUN": [1, 200]})
+def overrun(x, **config):
+    y = np.empty_like(x)
+    native.launch(y, x, len(x), defines=config)
+    return y
+
+@double.tunable
+def changes_input(x):
+    y = x * 2
+    x.sort()
+    return y
+
+@double.tunable
+def flaky(x):
+    return x * 2 + (next(runs) % 7 == 6)
+
+@double.tunable
+def remembers(x):
+    if len(x) not in remembered:
+        remembered[len(x)] = x * 2
+    return remembered[len(x)].copy()
+
+@double.tunable
+def whole_blocks_only(x):
+    time.sleep(0.0005)
+    y = np.zeros_like(x)
+    y[: len(x) // 64 * 64] = x[: len(x) // 64 * 64] * 2
+    return y
+
+@double.tunable
+def segfault(x):
+    ctypes.string_at(8)
+
+@double.tunable
+def aborts(x):
+    print("last words", file=sys.stderr, flush=True)
+    os.abort()
+
+@double.tunable
+def exits(x):
+    os._exit(0)
+
+@double.tunable
+def raises(x):
+    raise KeyError("no such tile")
+
+@double.tunable
+def endless(x):
+    while True:
+        pass
+
+@double.tunable
+def memory_hog(x):
+    return np.ones(1 << 50)
+
+@double.tunable(space={"BROKEN": [1]})
+def does_not_compile(x, **config):
+    native.launch(x, x, 0, defines=config)
+
+@double.tunable(space={"HANG": [1]})
+def hangs_compiler(x, **config):
+    native.launch(x, x, 0, defines=config)
+"""
+SOURCE = """
+#ifdef BROKEN
+#error a deliberate mistake
+#endif
+#ifdef HANG
+#define PIPE "pipe"
+#include PIPE
+#endif
+#ifndef OVERRUN
+#define OVERRUN 0
+#endif
+void twice(float* y, const float* x, int n) { for (int i = 0; i < n + OVERRUN; i++) y[i] = 2 * x[i]; }
+"""
+FAULTS = {
+    "wrong_value": ("wrong", "at [512]"),
+    "nan": ("wrong", "nan"),
+    "wrong_shape": ("wrong", "its shape is (1, 1024)"),
+    "less_precise": ("wrong", "its type is f16"),
+    "unwritten": ("wrong", "unwritten"),
+    "overrun": ("wrong", "writes outside an array"),
+    "changes_input": ("wrong", "changes array 1"),
+    "flaky": ("wrong", ""),
+    "remembers": ("wrong", "on fresh inputs"),
+    "segfault": ("crashed", "SIGSEGV"),
+    "aborts": ("crashed", "SIGABRT"),
+    "exits": ("crashed", "status 0"),
+    "raises": ("crashed", "KeyError: 'no such tile'"),
+    "endless": ("timed out", "ran past 1 s"),
+    "memory_hog": ("crashed", "MemoryError"),
+    "does_not_compile": ("compile error", "a deliberate mistake"),
+    "hangs_compiler": ("timed out", "the compiler hung"),
+}
+
+
+@pytest.fixture(scope="module")
+def swept(module_project):
+    module_project.write("ops.py", OPS)
+    module_project.write("double.cpp", SOURCE)
+    module_project.write("calls.txt", "ops.double(f32[1024])")
+    module_project.run("mkfifo", "pipe")
+    return module_project, module_project.sweep("--timeout", "1", "--compile-timeout", "3").stdout
+
+
+@pytest.mark.parametrize("tunable", FAULTS)
+def test_the_sweep_names_the_fault(swept, tunable):
+    status, cause = FAULTS[tunable]
+    line = next(line for line in swept[1].splitlines() if line.split()[:1] in ([tunable], [f"{tunable}:"]))
+    assert f": {status}: " in line
+    assert cause in line
+
+
+def test_a_crash_keeps_what_the_variant_printed(swept):
+    assert "last words" in next(outcome.message for _, outcome in swept[0].outcomes() if outcome.tunable == "aborts")
+
+
+def test_a_variant_wrong_on_ragged_sizes_keeps_its_own_call_alone(swept):
+    project, output = swept
+    assert "whole_blocks_only serves no other call: wrong on ops.double(f32[1023])" in output
+    result = project.python("""
+        import numpy as np, cubefarm as cf, ops
+        cf.load("out/tune.msgpack")
+        for n in range(1, 1100):
+            x = np.arange(n, dtype=np.float32)
+            assert np.array_equal(ops.double(x), x * 2), n
+        print(*(tuple(ops.double.choice(x[:n]))[::2] for n in (1024, 1000, 512)))
+    """)
+    assert result.stdout.strip() == "('whole_blocks_only', True) ('honest', True) ('honest', False)"
