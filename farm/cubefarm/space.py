@@ -60,15 +60,15 @@ class Space(Sequence[Config]):
     lacks one of them is allowed. Only `first` and `in` answer without enumerating.
     """
 
-    def __init__(self, description: Mapping[str, Iterable[Any]] | Sequence[Config], where: Where | None = None) -> None:
+    def __init__(self, description: Mapping[str, Sequence[Any]] | Sequence[Config], where: Where | None = None) -> None:
         self._where = where
-        self._grid: list[Parameter] | None = None
+        self._lists: Mapping[str, Sequence[Any]] | None = None
         self._listed: Sequence[Config] = ()
         if not isinstance(description, Mapping):
             self._listed = description
             return
-        self._grid = [Parameter(name, values) for name, values in description.items()]
-        size = math.prod(len(parameter.values) for parameter in self._grid)
+        self._lists = dict(description)
+        size = math.prod(map(len, description.values()))
         if size > MAX_PRODUCT:
             raise ValueError(
                 f"the space has {size:,} combinations and the limit is {MAX_PRODUCT:,}: "
@@ -122,7 +122,9 @@ class Space(Sequence[Config]):
     def find(self, config: Mapping[str, Any]) -> int | None:
         """The index of a config, or None if it is not in the space."""
         codes = _encode(self.parameters, config)
-        rows = () if codes is None else self.rows(np.array([codes]))
+        if codes is None:
+            return None
+        rows = self.rows(np.array([codes]))
         return int(rows[0]) if len(rows) else None
 
     def rows(self, codes: np.ndarray) -> np.ndarray:
@@ -155,6 +157,10 @@ class Space(Sequence[Config]):
     def codes(self) -> np.ndarray:
         """A row for each config, with the code of each parameter's value."""
         return self._table.codes
+
+    @cached_property
+    def _grid(self) -> list[Parameter] | None:
+        return None if self._lists is None else [Parameter(name, values) for name, values in self._lists.items()]
 
     @cached_property
     def _table(self) -> Table:
@@ -223,7 +229,7 @@ def _code_type(parameters: list[Parameter]) -> np.dtype:
 def _as_keys(codes: np.ndarray) -> np.ndarray:
     if not codes.size:
         return np.zeros(len(codes), "S1")
-    return np.ascontiguousarray(codes).view(f"S{codes.shape[1] * codes.itemsize}").ravel()
+    return np.ascontiguousarray(codes).view(f"S{codes[0].nbytes}").ravel()
 
 
 def _identities(config: Mapping[str, Any]) -> dict[str, Hashable]:

@@ -91,7 +91,7 @@ def _is_number(value: Any) -> bool:
 
 def _is_aligned(value: Any) -> bool:
     """False for a whole number that is no power of two: hardware comes in powers of two."""
-    return not isinstance(value, int | np.integer) or value <= 0 or int(value).bit_count() == 1
+    return not isinstance(value, int | np.integer) or max(int(value), 1).bit_count() == 1
 
 
 def _nearest(parameter: Parameter, value: Any) -> int:

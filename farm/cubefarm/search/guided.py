@@ -19,8 +19,8 @@ DRAWS = 6  # of which each of those is the best aligned
 WHOLE = 12_000  # up to this size, every config is scored
 LEADERS = 12  # around which a larger space is scored
 MAX_TRIALS = 192  # modelled; keeps a proposal's cost flat however many were told
-MAX_PENDING = 64
-MAX_CHEAP = 1024
+MAX_PENDING = 64  # modelled; the latest
+MAX_CHEAP = 1024  # favoured; the latest
 REFIT_AFTER = 4  # further outcomes, or a quarter more if that is later
 
 
@@ -52,7 +52,7 @@ class Search:
         return [self.space[self.propose()] for _ in range(min(n, self.left))]
 
     def tell(self, config: Config, seconds: float | None) -> None:
-        """Records a time, or None for a failure. The config need not have been asked; outside the space it is ignored."""
+        """Records a time, or None for a failure, asked for or not. A config outside the space is ignored."""
         if (row := self.space.find(config)) is not None:
             self.record(row, seconds)
 

@@ -13,22 +13,27 @@ from cubefarm.search.trials import as_time
 from cubefarm.space import Config
 
 SMALL = 16  # a space up to this size is enumerated
-PATIENCE = 0.7  # of a cold search, for each square root of the space's size
+
+PATIENCE = 1 / 64  # of a cold search, as a share of its space
 MIN_PATIENCE = 12
-MAX_PATIENCE = 160
-WARM = 0.25  # the share of that patience which is left when related searches know the space
-SURPRISE = 0.5  # beating all their winners by this much (in log time) shows that they do not
-FAIR_CHANCE = 8  # trials for a tunable without related searches, however far behind it is
-MIN_WARM = 2
+MAX_PATIENCE = 100
+WARM = 0.35  # the share of that patience which is left when related searches know the space
+SURPRISE = 0.7  # beating all their winners by this much, in log time, restores the whole patience
 PROGRESS = 0.02  # a gain in log time that renews the patience
+
+FAIR_CHANCE = 8  # trials for a tunable that related searches hardly know, however far behind it is
+LAST_CHANCE = 2  # the least patience, however far behind
 CATCH_UP = 0.1  # behind another tunable, a gain must also close this share of the gap
-MAX_REFUSALS = 128  # in a row, however cheap
+UNPROVEN_LAG = 2  # how far behind a tunable is taken to be while only others have worked
+MAX_FAILURES = 128  # in a row, however cheap
+
 MIN_SHARE = 1 / 8  # of a fresh trial, for a success
-MIN_REFUSAL_SHARE = 1 / 64
+MIN_FAILURE_SHARE = 1 / 64
 MIN_FRESH_SECONDS = 0.02  # quicker trials count as a share of this, so that a cheap search goes further
-BUILD_SECONDS = 0.2  # assumed until one is seen
+BUILD_SECONDS = 0.2  # both assumed until one is seen
 TRIAL_SECONDS = 0.005
-MIN_IN_FLIGHT = 8
+
+MIN_IN_FLIGHT = 8  # trials allowed without feedback; later, as many as were told
 TYPICAL_GAIN = 0.1  # of a trial that improves on the best
 
 
@@ -58,7 +63,7 @@ class Lane:
         self._build = Mean(BUILD_SECONDS)
         self._mark = math.inf  # the best time when patience was last renewed
         self._stale = 0.0  # fresh trials since then
-        self._refusals = 0
+        self._failures = 0  # in a row
 
     def note_built(self, configs: Sequence[Config]) -> None:
         """Reads what is new in an append-only list."""
@@ -77,10 +82,10 @@ class Lane:
             self.search.record(row, seconds)
             unbuilt = self.in_flight.pop(row, False)
         if time == math.inf:
-            self._refusals += 1
-            self._stale += self._share(cost + build_cost, MIN_REFUSAL_SHARE)
+            self._failures += 1
+            self._stale += self._share(cost + build_cost, MIN_FAILURE_SHARE)
             return
-        self._refusals = 0
+        self._failures = 0
         if cost:
             self._trial.add(cost)
         if unbuilt or build_cost:
@@ -100,18 +105,19 @@ class Lane:
         """The stopping rule. It takes the trials in flight to bring nothing, and so may change its mind."""
         if self._enumerated:
             return True
-        if self._refusals + len(self.in_flight) >= MAX_REFUSALS and self._refusals:
+        if self._failures + len(self.in_flight) >= MAX_FAILURES and self._failures:
             return False
-        if not self.search.prior.samples and len(self.search.space) - self.search.left < FAIR_CHANCE:
+        if max(self.search.prior.size, len(self.search.space) - self.search.left) < FAIR_CHANCE:
             return True
-        return self._spent() < max(MIN_WARM, self._patience() / self._lag(lead))
+        return self._spent() < max(LAST_CHANCE, self._patience() / self._lag(lead))
 
     def promise(self, lead: float) -> float:
         """The relative gain on `lead` to expect from a second of further trials."""
         if not self.search.left:
             return 0.0
         # Gains grow rare as a search goes on without one. The patience is the scale on which they do.
-        chance = 1 / (1 + self._spent()) / (1 + self._spent() / self._patience()) / self._lag(lead) ** 2
+        spent = self._spent()
+        chance = 1 / ((1 + spent + self._failures) * (1 + spent / self._patience()) * self._lag(lead) ** 2)
         return TYPICAL_GAIN * chance / max(self._fresh, TRIAL_SECONDS)
 
     @property
@@ -127,12 +133,15 @@ class Lane:
         return self._stale + coming
 
     def _lag(self, lead: float) -> float:
-        """How many times slower than the lead. A tunable without a success may yet be anywhere."""
-        return math.exp(_log_ratio(self.best, lead)) if self.best < math.inf else 1.0
+        """How many times slower than the lead."""
+        if self.best == math.inf:
+            return UNPROVEN_LAG if lead < math.inf else 1
+        return math.exp(_log_ratio(self.best, lead))
 
     def _patience(self) -> float:
+        """The fresh trials without progress after which the leading tunable stops."""
         search = self.search
-        cold = min(MAX_PATIENCE, max(MIN_PATIENCE, PATIENCE * math.sqrt(len(search.space))))
+        cold = min(MAX_PATIENCE, max(MIN_PATIENCE, PATIENCE * len(search.space)))
         inherited = min((search.times[row] for row in search.prior.winners if row in search.times), default=self.best)
         surprise = _log_ratio(inherited, self.best) / SURPRISE if inherited < math.inf else 1.0
         return cold * min(1.0, max(WARM, cold / (cold + search.prior.size)) + surprise)

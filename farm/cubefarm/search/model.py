@@ -13,8 +13,8 @@ from cubefarm.space import Space
 
 ROOM = 64  # observations that a model takes after its fit
 TRUST = 0.7  # how much of the related searches' prediction is believed before any trial
-OPINION = 0.5  # how far apart two configs are for each unit by which related searches score them apart
-MISALIGNED = 0.3  # the score that a size is expected to lose by not being a power of two
+OPINION = 0.7  # how far apart two configs are for each unit by which related searches score them apart
+MISALIGNED = 0.2  # the score that a size is expected to lose by not being a power of two
 
 
 class Model:
@@ -31,7 +31,7 @@ class Model:
         features, codes = features_of(space), space.codes[pool]
         points = features.points(codes)
         opinions = prior.opinions(points)
-        self._expected = TRUST * opinions @ prior.weights if prior.samples else -MISALIGNED * features.misaligned(codes)
+        self._expected = TRUST * opinions @ prior.weights - MISALIGNED * features.misaligned(codes)
         points = np.hstack([points, opinions])
         places = np.searchsorted(pool, [*times, *pending])
         told = places[: len(times)]

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-LENGTH = 1.3  # the distance over which speeds stay alike, where a parameter's whole range is 1
+LENGTH = 1.6  # the distance over which speeds stay alike, where a parameter's whole range is 1
 NOISE = 0.03  # variances, where the process itself has 1
 OFFSET = 1.0
+SOFTNESS = 0.576  # makes a softplus equal the expected gain at a margin of 0
 FIT_STEPS = 8
 FIT_POINTS = 96  # a fit is cubic in them
 FIT_SPREAD = 0.7  # how far the log of a stretch is expected to lie from where it started
@@ -28,6 +29,8 @@ def predict(sample: Sample, candidates: np.ndarray) -> np.ndarray:
 
 def fit_stretch(samples: Sequence[Sample], start: np.ndarray) -> np.ndarray:
     """A factor for each coordinate, near `start`, under which the samples are likeliest."""
+    if not any(len(targets) for _, targets in samples):
+        return start
     shift, step, last = np.zeros(len(start)), np.full(len(start), 0.25), np.zeros(len(start))
     for _ in range(FIT_STEPS):
         slope = -shift / FIT_SPREAD**2
@@ -76,7 +79,7 @@ class Process:
         self.observed.append(candidate)
 
     def mean(self, targets: np.ndarray) -> tuple[np.ndarray, float]:
-        """The mean at each candidate and the process's amplitude, given a target (NaN if pending) an observation."""
+        """The mean at each candidate and the process's amplitude, from the targets (NaN while pending)."""
         count = len(self.observed)
         whitener, pending = self._whitener[:count, :count], np.isnan(targets)
         surprises = whitener[:, ~pending] @ targets[~pending]
@@ -89,7 +92,8 @@ class Process:
 
 def expected_gain(margin: np.ndarray, deviation: np.ndarray) -> np.ndarray:
     """The mean positive part of a normal variable, by a softplus that is close to it and needs no error function."""
-    return deviation * 0.576 * np.log1p(np.exp((margin / deviation).clip(-30, 30) / 0.576))
+    width = deviation * SOFTNESS
+    return width * np.log1p(np.exp((margin / width).clip(-50, 50)))
 
 
 def _distances(left: np.ndarray, right: np.ndarray, right_norms: np.ndarray) -> np.ndarray:
