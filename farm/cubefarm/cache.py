@@ -161,5 +161,7 @@ def write_whole(path: Path, content: bytes) -> None:
             file.flush()
             os.fsync(file.fileno())
         draft.replace(path)
+    except OSError as error:
+        raise BadInput(f"{path} was not written: {error.strerror}") from None
     finally:
         draft.unlink(missing_ok=True)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from cubejit import arrays
-from cubejit.dtypes import dtype_name
+from cubejit.dtypes import dtype_name, numpy_dtype
 
 LITERALS = (type(None), bool, int, float, complex, str, bytes, type(...))
 Shape = tuple[int, ...]
@@ -60,6 +60,11 @@ class ArraySpec:
         return (
             range(0) if 0 in self.shape else range(sum(min(r, 0) for r in reaches), sum(max(r, 0) for r in reaches) + 1)
         )
+
+    @property
+    def bytes(self) -> int:
+        extent = self.extent()
+        return (extent.stop - extent.start) * numpy_dtype(self.dtype).itemsize
 
     def __repr__(self) -> str:
         dense, transposed = self.usual_layouts(self.shape)

@@ -86,3 +86,34 @@ class Report(NamedTuple):
     binaries: tuple[tuple[str, bytes], ...] = ()
     notes: tuple[str, ...] = ()
     default_seconds: float | None = None  # in the final
+
+
+class Checkup(NamedTuple):
+    """Is a cached choice still right; and, given a threshold, is it slower than in the base revision."""
+
+    call: str
+    variant: Variant
+    oracles: tuple[Variant, ...]
+    seconds: float  # in the cache
+    threshold: float | None  # as a fraction
+    risk: float  # of a false alarm, for this call
+
+
+class Result(StrEnum):
+    """Worst first."""
+
+    WRONG = "wrong"
+    STALE = "stale"
+    SLOWER = "slower"
+    INCONCLUSIVE = "inconclusive"
+    SKIPPED = "skipped"
+    OK = "ok"
+    FASTER = "faster"
+
+
+class Finding(NamedTuple):
+    result: Result
+    detail: str = ""
+    seconds: float | None = None
+    base_seconds: float | None = None
+    change: tuple[float, float, float] | None = None  # in time, as a fraction: the estimate and its bounds

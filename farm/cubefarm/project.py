@@ -1,12 +1,19 @@
-"""Finds the set that a call names. Only sweeps and checks import users' modules."""
+"""A user's code: the set that a call names, and the files behind it."""
 
 import importlib
+import os
 import sys
 import traceback
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from pathlib import Path
 
 from cubefarm.errors import BadInput, nearest
+from cubefarm.fingerprint.reach import is_installed, reach
 from cubefarm.tunable_set import TunableSet
+
+
+class NoSuchSet(BadInput):
+    pass
 
 
 def search_in(folders: Sequence[str]) -> None:
@@ -27,8 +34,27 @@ def find_set(op: str) -> TunableSet:
     if not isinstance(found := getattr(module, attribute, None), TunableSet):
         sets = [name for name, value in vars(module).items() if isinstance(value, TunableSet)]
         hint = nearest(attribute, sets) or f"; its sets are: {', '.join(sets) or 'none'}"
-        raise BadInput(f"{module_name} has no TunableSet named {attribute}{hint}")
+        raise NoSuchSet(f"{module_name} has no TunableSet named {attribute}{hint}")
     return found
+
+
+def source_files(sets: Iterable[TunableSet]) -> tuple[set[Path], set[Path]]:
+    """The imported modules that are not installed, and the other files that the sets reach."""
+    packages = {name for name in list(sys.modules) if "." not in name and name[:2] != "__" and not is_installed(name)}
+    files = (
+        getattr(module, "__file__", None)
+        for name, module in list(sys.modules.items())
+        if name.partition(".")[0] in packages
+    )
+    named = {
+        path for tunables in sets for tunable in tunables.tunables.values() for path in reach(tunables, tunable).files
+    }
+    return {Path(file).absolute() for file in files if file and Path(file).is_file()}, named
+
+
+def import_roots(modules: set[Path]) -> tuple[str, ...]:
+    roots = dict.fromkeys(os.path.abspath(entry) for entry in sys.path)
+    return tuple(root for root in roots if any(module.is_relative_to(root) for module in modules))
 
 
 def explained(error: BaseException) -> str:

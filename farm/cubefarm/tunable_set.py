@@ -35,7 +35,7 @@ class TunableSet:
         self.module: str = sys._getframe(1).f_globals.get("__name__", "__main__")
         self.routes: dict[tuple, Route] = {}  # by signature
         self._fingerprints: dict[str, str] = {}
-        active.sets.add(self)
+        active.register(self)
 
     def tunable(
         self,
@@ -70,7 +70,7 @@ class TunableSet:
             return route.run(*args, **kwargs)
         except Unsupported as refusal:
             reason = str(refusal)
-        return route.fall_back(reason, args, kwargs)
+        return route.fall_back(args, kwargs, [reason])
 
     def choice(self, /, *args: Any, **kwargs: Any) -> Choice:
         """What a call with these arguments tries first. Runs, records and tunes nothing."""

@@ -34,7 +34,7 @@ _LONG_RUN = 2e-3
 class Bench:
     def __init__(self, device: Device, watch: Watch) -> None:
         self._device, self._on_gpu, self._watch = device, device.kind == "cuda", watch
-        self._clock = GpuClock() if self._on_gpu else CpuClock(device.threads)
+        self._clock = GpuClock() if self._on_gpu else CpuClock()
         self._cases: dict[Problem, Case] = {}  # the last used comes last
         self._launchers: set[tuple[str, str]] = set()  # the ops and tunables seen to launch cubejit kernels
         self._timed: dict[tuple, tuple[Timing, float]] = {}  # by call and launches, with the time on the host
@@ -104,6 +104,9 @@ class Bench:
                 self._check(problem, variant)
         samplers = [partial(self._sample, run, case, index) for index, run in enumerate(runs)]
         return sampling.final(samplers, incumbent, expected)
+
+    def sample(self, problem: Problem, variant: Variant, expected: float) -> float:
+        return self._sample(self._bound(problem, variant), self._solved(problem), 0, expected)
 
     def verify(self, problem: Problem, variant: Variant, repeatedly: bool) -> dict[str, tuple[str, bytes]]:
         """Raises unless the variant is right. Returns the binary of each program that it launched."""

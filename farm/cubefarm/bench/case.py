@@ -1,6 +1,5 @@
 """One set of inputs for a call with its right answer, and the checks that a variant must pass on it."""
 
-import time
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 from cubefarm.bench.answer import FEW_ELEMENTS, Answer
 from cubefarm.bench.guards import Guards
 from cubefarm.bench.memory import checksum, copied, maths_for, span
+from cubefarm.bench.stopwatch import Stopwatch
 from cubefarm.calls import ArraySpec, leaves, map_leaves
 from cubefarm.tolerance import Close, close
 from cubefarm.tunable_set import TunableSet
@@ -118,10 +118,9 @@ class Case:
     def _guarded(self, run: Callable) -> tuple[Any, float]:
         guards = Guards(self.on_gpu)
         poisoned = guards.bytes_poisoned()
-        with guards.watching():
-            start = time.perf_counter()
+        with guards.watching(), Stopwatch() as stopwatch:
             result = run(*self.args, **self.kwargs)
-            seconds = time.perf_counter() - start
+        seconds = stopwatch.seconds
         if guards.damaged() or self._guards.damaged():
             raise Wrong("it writes outside an array", spoiled=True)
         return result, max(seconds - (guards.bytes_poisoned() - poisoned) / _POISON_BYTES_A_SECOND, seconds / 10)
@@ -169,8 +168,12 @@ class Case:
     def _adopt_scratch(self, array: Array) -> bool:
         """An argument is free to write if the reference's answer does not depend on it."""
         index = [id(a) for a in self._arrays].index(id(array))
-        blanked = self._relative(self._seed, lambda case: span(case._arrays[index]).fill(0))
-        if self._difference(blanked._want):
+
+        def blank(twin: Case) -> None:
+            span(array)[:] = span(twin._arrays[index])  # as it was, or the next variant would find the answer there
+            span(twin._arrays[index]).fill(0)
+
+        if self._difference(self._relative(self._seed, blank)._want):
             return False
         self._saved[id(array)] = array, copied(array)
         self._checksums[index] = checksum(array)

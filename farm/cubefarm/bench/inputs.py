@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from cubefarm.bench.memory import is_float
+from cubefarm.bench.memory import is_float, laid_out
 from cubefarm.calls import ArraySpec, Call, DTypeSpec, ScalarSpec
 from cubefarm.tunable import parameters_of
 from cubefarm.tunable_set import TunableSet
@@ -48,17 +48,14 @@ def _dtype(name: str, library: str) -> Any:
 
 
 def _array(spec: ArraySpec, library: str, on_gpu: bool, rng: np.random.Generator) -> Array:
-    extent, module, dtype = spec.extent(), import_module(library), _dtype(spec.dtype, library)
-    drawing = import_module("cupy") if on_gpu and library != "numpy" else np
-    drawn = _random(len(extent), spec.dtype, drawing, rng)
-    if library == "torch":
-        flat = module.empty(len(extent), dtype=dtype, device="cuda" if on_gpu else "cpu")
-        return flat.copy_(module.from_dlpack(drawn)).as_strided(spec.shape, spec.strides, -extent.start)
-    flat, strides = drawn.astype(dtype, copy=False), [stride * dtype.itemsize for stride in spec.strides]
-    offset = -extent.start * dtype.itemsize
-    if library == "cupy":
-        return module.ndarray(spec.shape, dtype, flat.data + offset, strides)
-    return np.ndarray(spec.shape, dtype, flat, offset, strides)
+    count, dtype = len(spec.extent()), _dtype(spec.dtype, library)
+    drawn = _random(count, spec.dtype, import_module("cupy") if on_gpu and library != "numpy" else np, rng)
+    if library != "torch":
+        return laid_out(drawn.astype(dtype, copy=False), spec)
+    torch = import_module("torch")
+    return laid_out(
+        torch.empty(count, dtype=dtype, device="cuda" if on_gpu else "cpu").copy_(torch.from_dlpack(drawn)), spec
+    )
 
 
 def _random(count: int, dtype: str, xp: Any, rng: np.random.Generator) -> Array:

@@ -32,6 +32,17 @@ def span(array: Array) -> Array:
     return xp.ndarray(size, np.uint8, xp.cuda.MemoryPointer(xp.cuda.UnownedMemory(start, size, array), 0))
 
 
+def laid_out(flat: Array, spec: ArraySpec) -> Array:
+    """A view of a flat array that is as long as the spec's extent."""
+    first = -spec.extent().start
+    if arrays.library(flat) == "torch":
+        return flat.as_strided(spec.shape, spec.strides, first)
+    strides, offset = [stride * flat.itemsize for stride in spec.strides], first * flat.itemsize
+    if arrays.library(flat) == "cupy":
+        return maths_for(flat).ndarray(spec.shape, flat.dtype, flat.data + offset, strides)
+    return np.ndarray(spec.shape, flat.dtype, flat, offset, strides)
+
+
 def checksum(array: Array) -> bytes:
     """Changes if any byte of the span changes or moves. It spares keeping a copy of every input."""
     raw, xp = span(array), maths_for(array)

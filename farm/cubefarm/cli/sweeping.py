@@ -4,7 +4,6 @@ import asyncio
 import signal
 import sys
 import time
-from collections import Counter
 from pathlib import Path
 
 from cubefarm.cli.progress import Progress
@@ -12,14 +11,14 @@ from cubefarm.cli.tables import choices_table, duration
 from cubefarm.engine.farm import Farm
 from cubefarm.project import search_in
 from cubefarm.station.settings import Settings
-from cubefarm.sweep import folder
-from cubefarm.sweep.driver import Driver, Supply
+from cubefarm.sweep import faults, folder
+from cubefarm.sweep.driver import Driver
 from cubefarm.sweep.journal import Journal
 from cubefarm.sweep.plan import Options, Plan
 from cubefarm.sweep.sweep_file import read_calls
+from cubefarm.workers import Supply
 
 INTERRUPTED = 130
-_MAX_NOTES = 12
 
 
 def run_sweep(file: Path, out: Path, options: Options, kind: str | None, threads: int, address: str | None) -> int:
@@ -34,6 +33,8 @@ def run_sweep(file: Path, out: Path, options: Options, kind: str | None, threads
             driver.expect(device)
         try:
             if driver.left or address:
+                if not address:  # a cluster works on a copy
+                    plan.watch_for_edits()
                 with farm.running(list(plan.sets.values()), Settings(folders, (), *options.limits)) as supply:
                     asyncio.run(_drive(driver, supply))
         except (KeyboardInterrupt, asyncio.CancelledError):
@@ -66,15 +67,8 @@ def _print_summary(calls: list[str], driver: Driver, journal: Journal) -> bool:
     subjects = [(call, device) for device in driver.pools for call in calls]
     verdicts = [journal.verdicts[subject] for subject in subjects if subject not in unfinished]
     print(choices_table([verdict.entry for verdict in verdicts if verdict.entry]))
-    shown: Counter[str] = Counter()  # a family's fault would otherwise be told for each of a thousand calls
-    for verdict in verdicts:
-        shown.update(topics := [note.partition(": ")[0].partition(" ")[0] for note in verdict.notes])
-        notes = [note for note, topic in zip(verdict.notes, topics, strict=True) if shown[topic] <= _MAX_NOTES]
-        if notes:
-            print(f"\n{verdict.call}", *notes, sep="\n  ")
-    for topic, count in shown.items():
-        if count > _MAX_NOTES:
-            print(f"\n{count - _MAX_NOTES} more notes like those on {topic} are in the report.")
+    for note, (first, *others) in faults.grouped_notes(verdicts).items():
+        print(f"\n{first}{f' and {len(others)} more calls' if others else ''}\n  {note}")
     errors = {(v.call, v.device): v.error for v in verdicts if not v.entry} | dict.fromkeys(
         unfinished, "no device was left"
     )

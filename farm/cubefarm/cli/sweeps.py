@@ -1,5 +1,6 @@
 """The commands that use devices: their options."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -8,22 +9,17 @@ import click
 POSITIVE = click.FloatRange(min=0, min_open=True)
 
 
-def device_options(command: Any) -> Any:
-    for option in (
-        click.option(
-            "--threads", type=click.IntRange(min=1), default=1, help="Cores for each CPU device.  [default: 1]"
-        ),
-        click.option("--address", help="Of a Ray cluster; auto on its head.  [default: an embedded Ray]"),
-        click.option("--device", type=click.Choice(["cpu", "cuda"], False), help="[default: the GPUs, else the CPU]"),
-    ):
-        command = option(command)
-    return command
+def device_options(usual_device: str = "the GPUs, else the CPU", usual_threads: str = "1") -> Callable[[Any], Any]:
+    device = click.option("--device", type=click.Choice(["cpu", "cuda"], False), help=f"[default: {usual_device}]")
+    address = click.option("--address", help="Of a Ray cluster; auto on its head.  [default: an embedded Ray]")
+    threads = click.option("--threads", type=click.IntRange(1), help=f"Cores a CPU device.  [default: {usual_threads}]")
+    return lambda command: device(address(threads(command)))
 
 
 @click.command()
 @click.argument("file", type=click.Path(path_type=Path))
 @click.option("--out", required=True, type=click.Path(path_type=Path, file_okay=False), help="The folder to write.")
-@device_options
+@device_options()
 @click.option("--exhaustive", is_flag=True, help="Time every config.")
 @click.option("--budget", type=POSITIVE, metavar="SECONDS", help="Search for this long, where most can be won.")
 @click.option("--skip", multiple=True, metavar="TUNABLE", help="Leave a tunable out. May be repeated.")
@@ -39,7 +35,7 @@ def sweep(
     out: Path,
     device: str | None,
     address: str | None,
-    threads: int,
+    threads: int | None,
     exhaustive: bool,
     budget: float | None,
     skip: tuple[str, ...],
@@ -51,17 +47,17 @@ def sweep(
     from cubefarm.sweep.plan import Options
 
     options = Options(exhaustive, budget, skip, (timeout, float(compile_timeout)))
-    raise SystemExit(run_sweep(file, out, options, device, threads, address))
+    raise SystemExit(run_sweep(file, out, options, device, threads or 1, address))
 
 
 @click.command()
-@device_options
-def devices(device: str | None, address: str | None, threads: int) -> None:
+@device_options()
+def devices(device: str | None, address: str | None, threads: int | None) -> None:
     """List the devices that a sweep would use."""
     from cubefarm.cli.tables import aligned
     from cubefarm.engine.farm import Farm
 
-    found = Farm(device, threads, address).devices()
+    found = Farm(device, threads or 1, address).devices()
     print(
         aligned(
             [

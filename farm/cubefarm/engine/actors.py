@@ -9,7 +9,6 @@ import ray
 
 from cubefarm.bench.builds import Recipe
 from cubefarm.device import Device
-from cubefarm.jobs import Job, Report
 from cubefarm.station import machine
 from cubefarm.station.builders import Builders
 from cubefarm.station.child import start_forkserver
@@ -22,7 +21,7 @@ _DEPOT_BYTES = 512 << 20
 
 def _prepared(settings: Settings, bundle: Any) -> Settings:
     del sys.modules["__main__"].__file__  # else each child would run Ray's worker script again
-    return settings._replace(folders=bundle.unpack()) if bundle else settings
+    return bundle.unpack(settings) if bundle else settings
 
 
 class StationActor:
@@ -40,7 +39,7 @@ class StationActor:
         )
         return await self._station.identify(), name, len(seat.spare_cores)
 
-    async def run(self, job: Job) -> Report:
+    async def run(self, job: Any) -> Any:
         return await self._station.run(job)
 
     async def build(self, recipe: Recipe) -> Any:

@@ -6,6 +6,7 @@ import secrets
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 from cubefarm.errors import BadInput
@@ -36,8 +37,8 @@ _NO_AGENTS = {
 }
 
 
-@contextmanager
-def embedded_ray(cpus: int, gpus: int) -> Iterator[None]:
+@cache
+def _closed_ray() -> Any:
     os.environ.update(_QUIET | _CLOSED, RAY_AUTH_TOKEN=secrets.token_hex(32))
     import ray
     from ray._private import accelerators, node, services
@@ -53,6 +54,12 @@ def embedded_ray(cpus: int, gpus: int) -> Iterator[None]:
         return start_process([*command, *overrides], kind, **options)
 
     services.start_ray_process = start_without_agents  # type: ignore[assignment]
+    return ray
+
+
+@contextmanager
+def embedded_ray(cpus: int, gpus: int) -> Iterator[None]:
+    ray = _closed_ray()
     # The folder is private, and short enough for the paths of Ray's sockets.
     with tempfile.TemporaryDirectory(prefix="cubefarm-", dir="/tmp", ignore_cleanup_errors=True) as folder:
         try:

@@ -12,8 +12,8 @@ from cubefarm.engine.bundle import Bundle
 from cubefarm.engine.connect import cluster_ray, embedded_ray
 from cubefarm.station import machine
 from cubefarm.station.settings import Settings
-from cubefarm.sweep.driver import Supply
 from cubefarm.tunable_set import TunableSet
+from cubefarm.workers import Supply
 
 _SLOW_IMPORTS = ("cupy", "torch", "triton", "scipy", "ml_dtypes")  # none of them initialises CUDA
 
@@ -49,7 +49,7 @@ class Farm:
                     Fleet(kind, self._threads, _preloading(settings, sets, kind)).supply_local, local=self._local
                 )
         else:
-            bundle = Bundle.of(sets, settings.folders)
+            bundle = Bundle.of(sets, settings)
             with cluster_ray(str(self._address)):
                 from cubefarm.engine.fleet import Fleet, cluster_has_gpu
 

@@ -14,10 +14,8 @@ from cubefarm.engine import site
 from cubefarm.engine.actors import DepotActor, LenderActor, StationActor
 from cubefarm.engine.bundle import Bundle
 from cubefarm.errors import BadInput
-from cubefarm.jobs import Job, Report
 from cubefarm.station.settings import Settings
-from cubefarm.sweep.driver import Driver
-from cubefarm.sweep.pool import WorkerLost
+from cubefarm.workers import Employer, WorkerLost
 
 _POLL_SECONDS, _PING_SECONDS, _SILENT_SECONDS, _SURVEY_SECONDS = 1.0, 2.0, 15.0, 60.0
 _ATTEMPTS = 5  # in a row, to put a working actor in a seat
@@ -29,7 +27,7 @@ class RemoteWorker:
         self.lost = asyncio.Event()
         self.has_worked = False
 
-    async def run(self, job: Job) -> Report:
+    async def run(self, job: Any) -> Any:
         report = asyncio.ensure_future(self._actor.run.remote(job))
         try:
             while not (await asyncio.wait([report], timeout=_PING_SECONDS))[0]:
@@ -54,12 +52,12 @@ class Fleet:
     settings: Settings
     bundle: Bundle | None = None  # None for the embedded Ray, whose one node has the files
 
-    async def supply_local(self, driver: Driver, local: site.Site) -> None:
+    async def supply_local(self, driver: Employer, local: site.Site) -> None:
         node, seats = ray.get_runtime_context().get_node_id(), len(local.devices)
         await asyncio.gather(*(self._keep_seat(driver, node, "", seats, None) for _ in range(seats)))
         raise BadInput("no device here stays up")
 
-    async def supply_cluster(self, driver: Driver) -> None:
+    async def supply_cluster(self, driver: Employer) -> None:
         depot = _remote(DepotActor, ray.get_runtime_context().get_node_id()).remote()
         seen: set[str] = set()
         sites: dict[str, site.Site] = {}
@@ -80,7 +78,7 @@ class Fleet:
                         tasks.create_task(self._keep_seat(driver, node["NodeID"], prefix, seats, depot))
                     if self.kind == "cuda" and not offer.devices:
                         tasks.create_task(self._lend(node["NodeID"], depot))
-                if new and not driver.pools:
+                if new and not any(offer.devices for offer in sites.values()):
                     driver.on_notice(f"waiting for a node with a {self.kind} device")
                 await asyncio.sleep(_POLL_SECONDS)
 
@@ -104,7 +102,7 @@ class Fleet:
             return None
         return offer._replace(devices=offer.devices[:count])
 
-    async def _keep_seat(self, driver: Driver, node: str, prefix: str, seats: int, depot: Any) -> None:
+    async def _keep_seat(self, driver: Employer, node: str, prefix: str, seats: int, depot: Any) -> None:
         share = {"num_gpus": 1} if self.kind == "cuda" else {"num_cpus": self.threads}
         failures, cause = 0, "another process holds it"
         while failures < _ATTEMPTS:

@@ -3,68 +3,82 @@
 import os
 import warnings
 import weakref
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from cubefarm.cache import Cache
-from cubefarm.calls import describe, leaves
-from cubefarm.device import Device, this_cpu, this_gpu
 from cubefarm.errors import CacheMiss, TuningWarning
 from cubefarm.production.lookup import Lookup
 from cubefarm.production.recorder import CannotRecord, Recorder
 from cubefarm.production.route import Choice, Route, Step, Tally
-from cubejit import Unsupported, arrays, hooks
-from cubejit.cpu import host
+from cubefarm.production.sighting import Sighting
+from cubefarm.tunable import Variant
+from cubejit import Unsupported, hooks
 
 if TYPE_CHECKING:
     from cubefarm.tunable_set import TunableSet
 
 MAX_ROUTES = 4096  # of one set; past it they are all found again
+_MAX_WARNINGS = 1000
 
-sets: "weakref.WeakSet[TunableSet]" = weakref.WeakSet()
-
-
-class Sighting(NamedTuple):
-    """A call as the cache names it."""
-
-    kind: str
-    gpu: int | None
-    arguments: str | None
-    unnameable: str | None  # why there are no arguments
-
-    @classmethod
-    def of(cls, args: tuple, kwargs: dict[str, Any]) -> "Sighting":
-        gpus = (arrays.gpu_of(leaf) for leaf in leaves((args, kwargs)))
-        gpu = next((gpu for gpu in gpus if gpu is not None), None)
-        kind = "cpu" if gpu is None else "cuda"
-        try:
-            return cls(kind, gpu, describe(args, kwargs), None)
-        except TypeError as error:
-            return cls(kind, gpu, None, str(error))
-
-    def device(self) -> Device:
-        return this_cpu(host.available_threads()) if self.gpu is None else this_gpu(self.gpu)
+overrides: dict[tuple[str, str | None], Variant] = {}  # by set and arguments
+aliases: dict[str, str] = {}  # a model, to the one whose entries it takes
+_sets: set[weakref.ref] = set()
 
 
 class Loaded:
-    """All that `load` replaces at once. It takes no locks, so threads and forks cannot be caught holding one."""
+    """All that `load` replaces at once. It takes no locks, so no thread or fork can be caught holding one."""
 
     def __init__(self, cache: Cache, on_miss: str) -> None:
-        self.lookup, self.on_miss = Lookup(cache), on_miss
+        self.lookup, self.on_miss = Lookup(cache, aliases), on_miss
         self.hits, self.misses = Tally(), Tally()
+        self._tuned: dict[tuple, list[Step]] = {}  # on a miss: by set, GPU, and arguments or key
+        self._tuning: dict[str, object] = {}  # holds the one tuning that may run
         self._recorder: Recorder | None = None
         self._warned: dict[str, object] = {}
 
-    def tuned_steps(self, tunables: "TunableSet", call: Sighting, key: str | None) -> list[Step]:
-        if tunables.name not in self.lookup.cache.sets:
-            return []
-        steps, reason = self.lookup.find(tunables, call.device(), call.arguments, key)
-        if reason:
-            self.warn(f"{tunables.name} runs untuned: {reason}. Sweep again.")
-        return steps
-
     def key(self, tunables: "TunableSet", args: tuple, kwargs: dict[str, Any]) -> str | None:
-        needed = tunables.name in self.lookup.cache.sets or os.environ.get("CUBEFARM_RECORD")
-        return tunables.key_text(args, kwargs) if needed else None
+        needed = tunables.name in self.lookup.cache.sets or self.on_miss == "tune" or os.environ.get("CUBEFARM_RECORD")
+        try:
+            return tunables.key_text(args, kwargs) if needed else None
+        except Exception as error:  # if the call is at fault, its tunable will say so better
+            self.warn(f"the key of {tunables.name} failed, so no other call's choice serves: {type(error).__name__}")
+            return None
+
+    def tuned_steps(self, tunables: "TunableSet", call: Sighting, key: str | None) -> list[Step]:
+        if variant := overrides.get((tunables.name, call.arguments)):
+            return [Step(variant, tuned=True)]
+        steps: list[Step] = []
+        if tunables.name in self.lookup.cache.sets:
+            steps, reason = self.lookup.find(tunables, call.device(), call.arguments, key)
+            if reason:
+                self.warn(f"{tunables.name} runs untuned: {reason}. Sweep again.")
+        return steps or next(filter(None, (self._tuned.get(slot) for slot in _slots(tunables, call, key))), [])
+
+    def tune(
+        self, tunables: "TunableSet", call: Sighting, key: str | None, args: tuple, kwargs: dict
+    ) -> list[Step] | None:
+        """None if it cannot tune just now: another thread is at it, or a graph is being captured."""
+        slots, turn = _slots(tunables, call, key), object()
+        if call.unnameable:  # the object may hold arrays, which would not be copied
+            self.warn(f"a call of {tunables.name} could not be tuned: {call.unnameable}")
+        if call.unnameable or slots[0] in self._tuned:
+            return []
+        if call.is_being_captured() or self._tuning.setdefault("by", turn) is not turn:
+            return None
+        try:
+            from cubefarm.production.tuning import tune
+
+            variant, serves_key = tune(tunables, call, args, kwargs)
+            steps = [Step(variant, tuned=True)]
+        except Exception as error:
+            self.warn(f"a call of {tunables.name} could not be tuned: {error}")
+            steps, serves_key = [], False
+        finally:
+            self._tuning.clear()
+        if len(self._tuned) >= 16 * MAX_ROUTES:
+            self._tuned.clear()
+        self._tuned.update(dict.fromkeys(slots if serves_key else slots[:1], steps))
+        return steps
 
     def record(self, tunables: "TunableSet", call: Sighting, key: str | None) -> None:
         if not (path := os.environ.get("CUBEFARM_RECORD")):
@@ -80,8 +94,11 @@ class Loaded:
 
     def warn(self, message: str) -> None:
         first = object()
-        if self._warned.setdefault(message, first) is first:
+        if len(self._warned) < _MAX_WARNINGS and self._warned.setdefault(message, first) is first:
             warnings.warn(message, TuningWarning, stacklevel=5)
+
+    def forked(self) -> None:
+        self._tuning.clear()
 
 
 _loaded: Loaded | None = None
@@ -89,8 +106,8 @@ _loaded: Loaded | None = None
 
 def load(path: str | os.PathLike | None, on_miss: str = "default") -> None:
     """Makes a cache serve this process's calls, in place of the last. None loads an empty one."""
-    if on_miss not in ("default", "error"):
-        raise ValueError(f'on_miss must be "default" or "error", not {on_miss!r}')
+    if on_miss not in ("default", "tune", "error"):
+        raise ValueError(f'on_miss must be "default", "tune" or "error", not {on_miss!r}')
     global _loaded
     _loaded = Loaded(Cache() if path is None else Cache.read(path), on_miss)
     if path is not None:
@@ -105,10 +122,17 @@ def loaded() -> Loaded:
     return _loaded
 
 
+def register(tunables: "TunableSet") -> None:
+    _sets.add(weakref.ref(tunables, _sets.discard))
+
+
+def live_sets() -> list["TunableSet"]:
+    return [tunables for reference in list(_sets) if (tunables := reference())]
+
+
 def forget_routes() -> None:
-    for reference in list(sets.data):  # type: ignore[attr-defined]
-        if tunables := reference():
-            tunables.routes = {}
+    for tunables in live_sets():
+        tunables.routes = {}
 
 
 def peek(tunables: "TunableSet", args: tuple, kwargs: dict[str, Any]) -> Choice:
@@ -121,16 +145,24 @@ def route(tunables: "TunableSet", seen: tuple, args: tuple, kwargs: dict[str, An
     loaded()
     routes, state = tunables.routes, loaded()  # in this order, a racing `load` leaves no old route behind
     call, key = Sighting.of(args, kwargs), state.key(tunables, args, kwargs)
+    lasting = call.arguments is not None or key is None  # else the key may read what the signature cannot see
     if not (tuned := state.tuned_steps(tunables, call, key)):
         state.record(tunables, call, key)
         if state.on_miss == "error":
             raise CacheMiss(f"no tuned choice for {tunables.name}({call.arguments or '...'}) on {call.device()}")
+        if state.on_miss == "tune" and (steps := state.tune(tunables, call, key, args, kwargs)) != []:
+            return Route(tunables, _with_defaults(tunables, call, steps or []), state.misses)
     found = Route(tunables, _with_defaults(tunables, call, tuned), state.hits if tuned else state.misses)
-    if call.arguments is not None or key is None:  # else the key may read what the signature cannot see
+    if lasting:
         if len(routes) >= MAX_ROUTES:
             routes.clear()
         routes[seen] = found
     return found
+
+
+def _slots(tunables: "TunableSet", call: Sighting, key: str | None) -> list[tuple]:
+    names = (("call", call.arguments), ("key", key))
+    return [(tunables, call.gpu, kind, name) for kind, name in names if name is not None]
 
 
 def _with_defaults(tunables: "TunableSet", call: Sighting, tuned: list[Step]) -> list[Step]:
@@ -142,4 +174,10 @@ def _with_defaults(tunables: "TunableSet", call: Sighting, tuned: list[Step]) ->
     return list(steps.values())
 
 
-os.register_at_fork(after_in_child=forget_routes)  # the child may have other cores
+def _after_fork() -> None:
+    if _loaded:
+        _loaded.forked()
+    forget_routes()  # the child may have other cores
+
+
+os.register_at_fork(after_in_child=_after_fork)

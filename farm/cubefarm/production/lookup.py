@@ -37,9 +37,8 @@ class _Index:
 
 
 class Lookup:
-    def __init__(self, cache: Cache) -> None:
-        self.cache = cache
-        self.aliases: dict[str, str] = {}  # a GPU model, to the one whose entries it takes
+    def __init__(self, cache: Cache, aliases: dict[str, str]) -> None:
+        self.cache, self._aliases = cache, aliases
         self._indexes: dict[str, _Index] = {}
         self._binaries: dict[str, str] = {}  # of the choices handed out, by program
 
@@ -56,7 +55,7 @@ class Lookup:
         same_call, same_key = index.by_arguments.get(arguments, []), index.by_key.get(key, [])
         devices = map(Device._make, {row.device for row in same_call + same_key})
         swept_on = sorted(devices, key=lambda other: (-other.threads, other.model != device.model, other))
-        usable = [other for other in swept_on if self.applies(other, device)]
+        usable = [other for other in swept_on if self._applies(other, device)]
         reasons: list[str] = []
         for other in usable:
             latest_first = sorted(_entries(same_call, other), key=lambda entry: -entry.measured)
@@ -69,8 +68,8 @@ class Lookup:
             reasons.append(f"its entries are for another device, {swept_on[0]}, and this is {device}")
         return [], next(iter(reasons), None)
 
-    def applies(self, swept_on: Device, here: Device) -> bool:
-        models = here.model, self.aliases.get(here.model)
+    def _applies(self, swept_on: Device, here: Device) -> bool:
+        models = here.model, self._aliases.get(here.model)
         return swept_on.target == here.target and swept_on.model in models and swept_on.threads <= here.threads
 
     def _first_current(

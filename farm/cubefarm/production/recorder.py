@@ -42,8 +42,8 @@ class Recorder:
             fcntl.flock(file, fcntl.LOCK_EX)
             try:
                 file.seek(0)
-                content = b"\n" + file.read()
-                if b"\n" + line not in content:
+                content = b"\n" + file.read().replace(b"\r", b"")
+                if b"\n" + line not in content + b"\n":
                     file.write(line if content.endswith(b"\n") else b"\n" + line)
             finally:
                 fcntl.flock(file, fcntl.LOCK_UN)  # closing would not do: a fork may have copied the descriptor

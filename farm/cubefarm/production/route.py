@@ -51,15 +51,16 @@ class Tally:
 
 
 class Route:
-    __slots__ = ("_name", "_rest", "run", "steps", "tally")
+    __slots__ = ("_name", "_runs", "run", "steps", "tally")
 
     def __init__(self, tunables: "TunableSet", steps: list[Step], tally: Tally) -> None:
         self._name, self.steps, self.tally = tunables.name, steps, tally
-        self.run, *self._rest = (step.bound(tunables) for step in steps)
+        self._runs = [step.bound(tunables) for step in steps]
+        self.run = self._runs[0]
 
-    def fall_back(self, reason: str, args: tuple, kwargs: dict[str, Any]) -> Any:
-        reasons = [reason]
-        for run in self._rest:
+    def fall_back(self, args: tuple, kwargs: dict[str, Any], reasons: list[str]) -> Any:
+        """`reasons` are why the first steps refused."""
+        for run in self._runs[len(reasons) :]:
             try:
                 return run(*args, **kwargs)
             except Unsupported as refusal:

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from cubefarm.bench.probes import ragged_calls
+from cubefarm.bench.probes import partly_ragged_calls, ragged_calls
 from cubefarm.bench.sampling import Timing
 from cubefarm.cache import Ranked
 from cubefarm.jobs import FinalTerms, Job, Outcome, Problem, Report, Status
@@ -37,6 +37,11 @@ class Final:
             return Report(tuple(self._rejected), facts, doubtful=not kept)
         if facts.key is not None:
             await self._serve_key(candidates, facts.key)
+            if not self._relatives and not self._notes:
+                self._relatives = partly_ragged_calls(parse_call(self._job.call))
+                await self._serve_key(candidates, facts.key)
+            if not self._notes and not any(choice and choice.serves_key for choice in self._verified.values()):
+                self._notes.append("its choice serves this call alone: it ran on no other call with this key")
         verified = filter(None, self._verified.values())
         choices = tuple(choice for place, choice in enumerate(verified) if place < _FOR_THE_CALL or choice.serves_key)
         binaries = {digest: self._binaries[digest] for choice in choices for digest in choice.binaries.values()}
@@ -87,8 +92,6 @@ class Final:
                     self._verified[variant.identity] = choice._replace(
                         serves_key=True, binaries=binaries | choice.binaries
                     )
-        if not serving and not self._notes:
-            self._notes.append("its choice serves this call alone: it ran on no other call with this key")
 
     async def _relatives_passed(self, variant: Variant, key: str) -> dict[str, dict[str, str]]:
         """The calls with this key on which the variant is right, with its binaries. None at all if it fails on one."""

@@ -27,8 +27,7 @@ def has_gpu() -> bool:
 
 def devices(kind: str, threads: int) -> list[Device]:
     if kind == "cpu":
-        cores = int(min(len(timing_cores(threads)), max(_container_limit("cpu.max"), 1)))
-        if cores < threads:
+        if (cores := usable_cores(threads)) < threads:
             raise BadInput(f"--threads {threads} is more than the {cores} cores here")
         return [this_cpu(threads)] * (cores // threads)
     count = driver.check(driver.api().cuDeviceGetCount())
@@ -37,6 +36,10 @@ def devices(kind: str, threads: int) -> list[Device]:
             "CuPy was not found: install cubefarm's cuda extra, as with pip install '.[cuda]' in a clone"
         )
     return list(map(this_gpu, range(count)))
+
+
+def usable_cores(threads: int) -> int:
+    return int(min(len(timing_cores(threads)), max(_container_limit("cpu.max"), 1)))
 
 
 def timing_cores(threads: int) -> list[int]:

@@ -1,5 +1,6 @@
 """The inside of a child process: it runs requests and turns whatever happens into a reply."""
 
+import errno
 import faulthandler
 import fcntl
 import multiprocessing
@@ -18,6 +19,7 @@ from cubefarm.bench.builds import BuildNeeded, CompileTimeout, Recipe
 from cubefarm.bench.case import NothingToCheck, Wrong
 from cubefarm.bench.memory import synchronize
 from cubefarm.device import this_cpu, this_gpu
+from cubefarm.errors import BadInput
 from cubefarm.jobs import NotSolved, Status
 from cubefarm.project import explained, search_in
 from cubefarm.station.child import Failure
@@ -52,7 +54,8 @@ def serve(
         except (BuildNeeded, NotSolved, MissingToolchain) as error:
             reply = error
         except BaseException as error:
-            reply = _failure(error, role == "cuda")
+            disk_full = os.strerror(errno.ENOSPC) in str(error)  # the machine's fault, so no outcome
+            reply = BadInput(f"its disk is full: {error}") if disk_full else _failure(error, role == "cuda")
         connection.send(reply)
 
 

@@ -10,6 +10,7 @@ class Settings(NamedTuple):
     preload: tuple[str, ...] = ()  # slow imports, which a replaced child should not repeat
     timeout: float | None = None
     compile_timeout: float = 60.0
+    base_folders: tuple[str, ...] = ()  # the same folders in the revision that a check compares with
 
 
 class Seat(NamedTuple):

@@ -3,8 +3,10 @@
 import os
 
 from cubefarm.device import Device
-from cubefarm.jobs import Job, Problem, Report
+from cubefarm.jobs import Checkup, Finding, Job, Problem, Report
+from cubefarm.notation import parse_call
 from cubefarm.station.builders import Builders
+from cubefarm.station.checkup import examine
 from cubefarm.station.child import Failure, start_forkserver
 from cubefarm.station.final import Final
 from cubefarm.station.runner import Build, Errand, Runner, Unsolved
@@ -26,15 +28,24 @@ class Station:
         for variable in ("CUBEFARM_CACHE", "CUBEFARM_RECORD"):  # they are for applications
             os.environ.pop(variable, None)
         start_forkserver(settings.preload)
-        self._timeout = settings.timeout
+        self._seat, self._settings = seat, settings
         self.builders = Builders(seat.spare_cores or seat.cores, len(seat.spare_cores) or 1, seat.memory, settings)
-        self._runner = Runner(seat, settings, shared_build or self.builders.build)
+        self._build = shared_build or self.builders.build
+        self._runner = Runner(seat, settings, self._build)
         self._trials = Trials(self._runner, compiles_ahead=bool(seat.spare_cores))
 
     async def identify(self) -> Device:
         return await self._runner.identify()
 
-    async def run(self, job: Job) -> Report:
+    async def run(self, job: Job | Checkup) -> Report | Finding:
+        if isinstance(job, Checkup):
+            base = self._settings._replace(folders=self._settings.base_folders)
+            errand = Errand(Problem(job.call, draw=2), list(job.oracles), self._settings.timeout or _FIRST_TIMEOUT)
+            return await examine(job, errand, self._runner, Runner(self._seat, base, self._build))
+        needed = sum(array.bytes for array in parse_call(job.call).arrays())
+        if self._seat.kind == "cpu" and needed > self._seat.memory / 2:  # a GPU refuses at once by itself
+            share = f"half of this device's {self._seat.memory / 2**30:.1f} GiB"
+            return Report(error=f"its arrays take {needed / 2**30:,.1f} GiB, and may have {share}")
         errand = Errand(Problem(job.call), list(job.oracles), self._limit(job))
         try:
             if job.final:
@@ -51,4 +62,4 @@ class Station:
 
     def _limit(self, job: Job) -> float:
         usual = job.default_seconds or job.best_seconds
-        return self._timeout or (max(_LEAST_TIMEOUT, _TIMEOUT_FACTOR * usual) if usual else _FIRST_TIMEOUT)
+        return self._settings.timeout or (max(_LEAST_TIMEOUT, _TIMEOUT_FACTOR * usual) if usual else _FIRST_TIMEOUT)

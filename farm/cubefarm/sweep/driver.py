@@ -4,7 +4,7 @@ import asyncio
 import math
 import time
 from collections import Counter
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from cubefarm.calls import Call
@@ -13,17 +13,17 @@ from cubefarm.jobs import Report
 from cubefarm.sweep.family import Family
 from cubefarm.sweep.journal import Batch, Journal, Subject, Verdict
 from cubefarm.sweep.plan import Plan
-from cubefarm.sweep.pool import Assignment, Pool, Worker, WorkerLost
+from cubefarm.sweep.pool import Assignment, Pool
 from cubefarm.sweep.study import Study
 from cubefarm.tunable import Variant
+from cubefarm.workers import ORPHAN_SECONDS, Crew, Supply, Worker, WorkerLost
 
 _SLOTS_WHEN_COMPILING_AHEAD = 3
 _STRIKES = 3
-_ORPHAN_SECONDS = 120.0  # Ray brings a lost node back within a minute
 _TICK = 1.0
 
 
-@dataclass
+@dataclass(eq=False)
 class Slot:
     """Room for one job on a device. With several, one batch compiles while another runs."""
 
@@ -44,7 +44,7 @@ class Driver:
         self._idle: dict[Device, list[Slot]] = {}
         self._strikes: Counter[str] = Counter()
         self._orphaned: dict[Device, float] = {}  # since when a pool has had no device
-        self._over = asyncio.Event()
+        self._crew = Crew()
 
     @property
     def left(self) -> int:
@@ -72,33 +72,23 @@ class Driver:
         self._orphaned.pop(worker.device, None)
         self._dispatch(pool)
 
-    async def run(self, supply: "Supply") -> None:
+    async def run(self, supply: Supply) -> None:
         """`supply` calls `expect` and `join` for as long as devices keep coming."""
 
-        try:
-            async with asyncio.TaskGroup() as self._tasks:
-                self._running = {self._tasks.create_task(work) for work in (supply(self), self._keep_time())}
-                await self._over.wait()
-                for task in self._running:
-                    task.cancel()
-        except ExceptionGroup as group:
-            error: Exception = group
-            while isinstance(error, ExceptionGroup):
-                error = error.exceptions[0]
-            raise error from None
+        await self._crew.run(supply(self), self._keep_time())
 
     async def _keep_time(self) -> None:
         while True:
             await asyncio.sleep(_TICK)
             for device, since in list(self._orphaned.items()):
-                if time.monotonic() - since > _ORPHAN_SECONDS and self.pools[device].left:
-                    self.on_notice(f"no {device} is left, and none came back in {_ORPHAN_SECONDS:.0f} s")
+                if time.monotonic() - since > ORPHAN_SECONDS and self.pools[device].left:
+                    self.on_notice(f"no {device} is left, and none came back in {ORPHAN_SECONDS:.0f} s")
                     self._orphaned[device] = -math.inf
             self._end_if_over()
 
     def _end_if_over(self) -> None:
         if self.pools and all(not p.left or self._orphaned.get(d) == -math.inf for d, p in self.pools.items()):
-            self._over.set()
+            self._crew.finish()
 
     def _dispatch(self, pool: Pool) -> None:
         budget, idle = self._plan.options.budget, self._idle[pool.device]
@@ -108,9 +98,7 @@ class Driver:
             if assignment := pool.take(slot.worker, slot.study):
                 idle.remove(slot)
                 slot.study, slot.busy = assignment.study, True
-                task = self._tasks.create_task(self._work(pool, slot, assignment))
-                self._running.add(task)
-                task.add_done_callback(self._running.discard)
+                self._crew.start(self._work(pool, slot, assignment))
             elif not pool.returned:
                 break
         for study in [study for study in pool.active if study.verdict]:
@@ -125,7 +113,7 @@ class Driver:
             pool.returned.append(assignment)
             self._drop(pool, worker, f"{worker.name} was lost, and its work moves elsewhere: {loss}")
         else:
-            if report.doubtful and not assignment.doubted and len(pool.workers) > 1:
+            if report.doubtful and not assignment.doubted and set(pool.workers) - {worker}:
                 pool.returned.append(Assignment(assignment.study, assignment.job, worker))
             else:
                 self._absorb(pool, assignment, report, worker, start)
@@ -136,6 +124,7 @@ class Driver:
 
     def _absorb(self, pool: Pool, assignment: Assignment, report: Report, worker: Worker, start: float) -> None:
         study, job, field = assignment.study, assignment.job, assignment.study.family.field
+        self._plan.require_unedited()
         if not study.verdict:
             stamps = {outcome.tunable: field.stamps[outcome.tunable] for outcome in report.outcomes}
             limits, final = self._plan.options.limits, job.final is not None
@@ -173,9 +162,6 @@ class Driver:
             self.on_notice(notice)
             if not pool.workers:
                 self._orphaned[pool.device] = time.monotonic()
-
-
-Supply = Callable[[Driver], Coroutine[None, None, None]]
 
 
 def _middle_first(calls: list[Call]) -> list[Call]:

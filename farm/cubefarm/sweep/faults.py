@@ -4,6 +4,9 @@ import re
 from collections import Counter, defaultdict
 
 from cubefarm.jobs import Outcome, Status
+from cubefarm.sweep.journal import Verdict
+
+_NUMBER = re.compile(r"(?<![A-Za-z_\d])-?\d[\d.e+-]*")
 
 
 def summary(outcomes: list[Outcome]) -> list[str]:
@@ -16,6 +19,15 @@ def summary(outcomes: list[Outcome]) -> list[str]:
         f"{first.variant}{f' (and {len(others)} more)' if others else ''}: {first.status}: {_headline(first)}"
         for first, *others in groups.values()
     ]
+
+
+def grouped_notes(verdicts: list[Verdict]) -> dict[str, list[str]]:
+    """The calls of each note. Of notes that differ only in their numbers, the first stands for all."""
+    groups: dict[str, tuple[str, dict[str, None]]] = {}
+    for verdict in verdicts:
+        for note in verdict.notes:
+            groups.setdefault(_NUMBER.sub("", note), (note, {}))[1][verdict.call] = None
+    return {note: list(calls) for note, calls in groups.values()}
 
 
 def why_no_choice(outcomes: list[Outcome]) -> str:
@@ -32,4 +44,4 @@ def _headline(outcome: Outcome) -> str:
 
 
 def _pattern(outcome: Outcome) -> str:
-    return re.sub(r"-?\d[\d.e+-]*", "", _headline(outcome))
+    return _NUMBER.sub("", _headline(outcome))

@@ -119,8 +119,11 @@ class Journal:
 
     def _write(self, content: bytes) -> None:
         assert self._descriptor is not None
-        while content:
-            content = content[os.write(self._descriptor, content) :]
+        try:
+            while content:
+                content = content[os.write(self._descriptor, content) :]
+        except OSError as error:
+            raise BadInput(f"{self.path}: {error.strerror}; make room, and the same command resumes") from None
 
     def _remember(self, record: bytes) -> None:
         kind, fields = unpack(record)

@@ -6,13 +6,14 @@ import re
 import zlib
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from cubefarm.calls import Call
 from cubefarm.errors import BadInput, nearest
-from cubefarm.project import explained, find_set
+from cubefarm.project import explained, find_set, source_files
 from cubefarm.space import Space
 from cubefarm.sweep.journal import Limits
 from cubefarm.sweep.sweep_file import at
@@ -41,19 +42,14 @@ class Field:
     spaces: dict[str, Space]
     fingerprints: dict[str, str]
     defaults: tuple[Variant, ...]
-    oracles: tuple[Variant, ...] = ()
+    oracles: tuple[Variant, ...]
 
     @classmethod
     def of(cls, tunables: TunableSet, kind: str, skip: tuple[str, ...]) -> "Field":
-        everyone = tunables.defaults(kind)
-        defaults = tuple(variant for variant in everyone if variant.tunable not in skip)
+        defaults = tuple(variant for variant in tunables.defaults(kind) if variant.tunable not in skip)
         spaces = {name: tunables.tunables[name].space for name, _ in defaults}
-        # A default config may refuse a call that others take.
-        spares = [
-            Variant(n, config) for n, space in spaces.items() for config in space[:: len(space) // _SPARE_ORACLES + 1]
-        ]
-        oracles = () if tunables.reference else tuple({v.identity: v for v in (*everyone, *spares)}.values())
-        return cls(tunables.name, spaces, {name: tunables.fingerprint(name) for name in spaces}, defaults, oracles)
+        fingerprints = {name: tunables.fingerprint(name) for name in spaces}
+        return cls(tunables.name, spaces, fingerprints, defaults, oracles_of(tunables, kind))
 
     @cached_property
     def stamps(self) -> dict[str, str]:
@@ -72,6 +68,18 @@ class Field:
 
     def has(self, variant: Variant) -> bool:
         return variant in self.defaults or variant.config in self.spaces.get(variant.tunable, ())
+
+
+def oracles_of(tunables: TunableSet, kind: str) -> tuple[Variant, ...]:
+    """What stands in for a reference: the defaults, then a few others, since a default config may refuse a call."""
+    if tunables.reference:
+        return ()
+    defaults = tunables.defaults(kind)
+    spaces = {name: tunables.tunables[name].space for name, _ in defaults}
+    spares = [
+        Variant(n, config) for n, space in spaces.items() for config in space[:: len(space) // _SPARE_ORACLES + 1]
+    ]
+    return tuple({variant.identity: variant for variant in (*defaults, *spares)}.values())
 
 
 class Kin:
@@ -109,6 +117,7 @@ class Plan:
         self.calls: dict[str, list[Call]] = {}  # by op
         self._places: dict[str, str] = {}
         self._fields: dict[tuple[str, str], Field] = {}
+        self._watched: dict[Path, int] = {}
         forms = set()
         for place, call in calls:
             if call.op not in self.sets:
@@ -124,6 +133,16 @@ class Plan:
             if name not in names:
                 raise BadInput(f"--skip {name}: no swept set has such a tunable{nearest(name, names)}")
 
+    def watch_for_edits(self) -> None:
+        modules, named = source_files(self.sets.values())
+        self._watched = {path: _version_of(path) for path in modules | named}
+
+    def require_unedited(self) -> None:
+        """A replaced child reads the files again, and its outcomes would be filed under the old code."""
+        for path, version in self._watched.items():
+            if _version_of(path) != version:
+                raise BadInput(f"{path} was edited during the sweep; run it again to go on with the new code")
+
     def field(self, op: str, kind: str) -> Field:
         if (op, kind) not in self._fields:
             with at(self._places[op]):
@@ -136,6 +155,10 @@ class Plan:
                 if not field.defaults:
                     raise BadInput(f"{op} has no tunable for {kind}{' after --skip' if self.options.skip else ''}")
         return self._fields[op, kind]
+
+
+def _version_of(path: Path) -> int:
+    return path.stat().st_mtime_ns if path.exists() else 0
 
 
 def _require_fit(tunables: TunableSet, call: Call) -> None:

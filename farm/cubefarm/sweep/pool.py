@@ -2,30 +2,14 @@
 
 from collections import deque
 from dataclasses import dataclass
-from typing import Protocol
 
 from cubefarm.device import Device
-from cubefarm.jobs import Job, Report
+from cubefarm.jobs import Job
 from cubefarm.sweep.family import Family
 from cubefarm.sweep.study import Study
+from cubefarm.workers import Worker
 
 _FINAL_SECONDS, _FINAL_RUNS = 0.15, 30  # about what a final costs
-
-
-class WorkerLost(Exception):
-    """The device went away. Its job has no outcome."""
-
-
-class Worker(Protocol):
-    """All that the driver knows of a device."""
-
-    name: str
-    device: Device
-    width: int  # how many variants it can compile while it times; 0 if it does one or the other
-
-    async def run(self, job: Job) -> Report: ...
-
-    def retire(self) -> None: ...
 
 
 @dataclass

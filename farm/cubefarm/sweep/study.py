@@ -15,7 +15,6 @@ from cubefarm.tunable import Variant
 
 _BATCH_SECONDS, _MAX_BATCH = 1.0, 64
 _FINALIST_MARGIN, _MIN_FINALISTS, _MAX_FINALISTS, _FINAL_ROUND_SECONDS = 1.25, 3, 12, 0.02
-_BEATEN_FACTOR, _BEATEN_SECONDS = 3, 0.01  # a run this long and this far behind was no fluke
 
 
 class Study:
@@ -154,8 +153,7 @@ class Study:
         finalists = [outcome for outcome in ranking[:seats] if _seconds(outcome) <= _FINALIST_MARGIN * _seconds(best)]
         present = self.outcomes.get(self._incumbent.identity) if self._incumbent else self.default
         for outcome in (present, self.default):
-            beaten = max(_BEATEN_FACTOR * _seconds(best), _BEATEN_SECONDS)
-            if outcome and outcome.seconds and outcome.seconds < beaten and outcome not in finalists:
+            if outcome and outcome.seconds and outcome not in finalists:
                 finalists.append(outcome)
         leaders = {outcome.tunable: outcome for outcome in reversed(ranking)}  # of each tunable
         spare = [*ranking[: seats + 2], *leaders.values(), *filter(None, [self.default])]

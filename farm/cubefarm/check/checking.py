@@ -1,0 +1,131 @@
+"""From a cache to a line for each of its entries."""
+
+import asyncio
+import sys
+from collections import defaultdict
+from contextlib import nullcontext
+from pathlib import Path
+
+from cubefarm.cache import Cache, Entry
+from cubefarm.check.examiner import Examiner, Line
+from cubefarm.check.revision import Revision, copy_of
+from cubefarm.engine.farm import Farm
+from cubefarm.errors import BadInput
+from cubefarm.jobs import Checkup, Finding, Result
+from cubefarm.production.lookup import staleness
+from cubefarm.project import NoSuchSet, find_set, import_roots, search_in, source_files
+from cubefarm.station import machine
+from cubefarm.station.settings import Settings
+from cubefarm.sweep.plan import oracles_of
+from cubefarm.tunable_set import TunableSet
+
+_FALSE_ALARMS = 0.01  # of a whole check, were every call exactly at the threshold
+
+
+def run_check(
+    path: Path, base: str | None, threshold: float, kind: str | None, threads: int | None, address: str | None
+) -> list[Line]:
+    """Worst first."""
+    entries = list(Cache.read(path).entries())
+    if not entries:
+        raise BadInput(f"{path} has no entries to check")
+    folders = tuple(dict.fromkeys(map(str, (Path.cwd(), *path.absolute().parents[:2]))))
+    search_in(folders)
+    with copy_of(base) if base else nullcontext() as revision:
+        sets = _sets(entries)
+        lines, checkups = [], []
+        for entry in (entries := _most_current(entries, sets)):
+            tunables = sets[entry.op]
+            if isinstance(tunables, str):
+                lines.append(Line(entry, entry.device, Finding(Result.SKIPPED if base else Result.STALE, tunables)))
+            elif finding := _without_running(entry, tunables, revision):
+                lines.append(Line(entry, entry.device, finding))
+            else:
+                compared = threshold if revision and _base_file(entry, revision).exists() else None
+                winner, oracles = entry.choices[0], oracles_of(tunables, entry.device.kind)
+                risk = _FALSE_ALARMS / len(entries)
+                checkups.append((entry, Checkup(entry.call, winner.variant, oracles, winner.seconds, compared, risk)))
+        found = [tunables for tunables in sets.values() if not isinstance(tunables, str)]
+        settings = Settings(folders, base_folders=_base_folders(folders, found, revision))
+        lines += _on_devices(checkups, found, settings, kind, threads, address)
+    order = list(Result)
+    return sorted(
+        lines, key=lambda line: (order.index(line.finding.result), -(line.finding.change or (0,))[0], line.entry.call)
+    )
+
+
+def _sets(entries: list[Entry]) -> dict[str, TunableSet | str]:
+    """By op; for one that is gone, why."""
+    sets: dict[str, TunableSet | str] = {}
+    for op in dict.fromkeys(entry.op for entry in entries):
+        try:
+            sets[op] = find_set(op)
+        except NoSuchSet as error:
+            sets[op] = str(error)
+    return sets
+
+
+def _most_current(entries: list[Entry], sets: dict[str, TunableSet | str]) -> list[Entry]:
+    """A merged cache may hold entries for several versions of the code."""
+
+    def rank(entry: Entry) -> tuple[bool, float]:
+        tunables = sets[entry.op]
+        return not isinstance(tunables, str) and not staleness(tunables, entry.choices[0]), entry.measured
+
+    return list({(entry.call, entry.device): entry for entry in sorted(entries, key=rank)}.values())
+
+
+def _without_running(entry: Entry, tunables: TunableSet, revision: Revision | None) -> Finding | None:
+    winner = entry.choices[0]
+    if not (reason := staleness(tunables, winner)):
+        return None
+    if not revision:
+        return Finding(Result.STALE, reason)
+    tunable = tunables.tunables.get(winner.tunable)
+    if tunable and (tunable.allows(winner.config) or tunable.default.keys() == winner.config.keys()):
+        return None
+    return Finding(Result.SKIPPED, f"{winner.variant} no longer exists")
+
+
+def _base_file(entry: Entry, revision: Revision) -> Path:
+    module = sys.modules[entry.op.rpartition(".")[0]]
+    if not (file := revision.counterpart(module.__file__ or "/")):
+        raise BadInput(f"{module.__name__} comes from {module.__file__}, not from this checkout: pip install -e it")
+    return file
+
+
+def _base_folders(folders: tuple[str, ...], sets: list[TunableSet], revision: Revision | None) -> tuple[str, ...]:
+    if not revision:
+        return ()
+    modules = source_files(sets)[0] | {Path(sys.modules[tunables.module].__file__ or "/") for tunables in sets}
+    counterparts = [path for path in map(revision.counterpart, (*folders, *import_roots(modules))) if path]
+    counterparts[0].mkdir(parents=True, exist_ok=True)  # children work there
+    return tuple(dict.fromkeys(map(str, counterparts)))
+
+
+def _on_devices(
+    checkups: list[tuple[Entry, Checkup]],
+    sets: list[TunableSet],
+    settings: Settings,
+    kind: str | None,
+    threads: int | None,
+    address: str | None,
+) -> list[Line]:
+    groups = defaultdict(list)
+    for entry, checkup in checkups:
+        groups[entry.device.kind, entry.device.threads].append((entry, checkup))
+    lines = []
+    for (its_kind, its_threads), group in sorted(groups.items()):
+        at_hand = bool(address) or (
+            machine.has_gpu() if its_kind == "cuda" else its_threads <= machine.usable_cores(its_threads)
+        )
+        if at_hand and kind in (None, its_kind) and (its_kind == "cuda" or threads in (None, its_threads)):
+            examiner = Examiner(group)
+            with Farm(its_kind, its_threads or 1, address).running(sets, settings) as supply:
+                asyncio.run(examiner.run(supply))
+            lines += examiner.lines
+    ran = {(line.entry.call, line.entry.device) for line in lines}
+    not_run = Finding(Result.SKIPPED, "not run: no such device was used")
+    return lines + [
+        Line(entry, entry.device, not_run) for entry, _ in checkups if (entry.call, entry.device) not in ran
+    ]

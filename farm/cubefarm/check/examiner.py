@@ -1,0 +1,72 @@
+"""Shares the entries of a cache among devices, and gathers what they find."""
+
+import asyncio
+import sys
+from collections.abc import Callable
+from typing import NamedTuple
+
+from cubefarm.cache import Entry
+from cubefarm.device import Device
+from cubefarm.errors import BadInput
+from cubefarm.jobs import Checkup, Finding
+from cubefarm.workers import ORPHAN_SECONDS, Crew, Supply, Worker, WorkerLost
+
+
+class Line(NamedTuple):
+    entry: Entry
+    device: Device  # where it was checked
+    finding: Finding
+
+
+class Examiner:
+    def __init__(self, checkups: list[tuple[Entry, Checkup]]) -> None:
+        self._checkups = checkups
+        self._queues: dict[Device, asyncio.Queue[tuple[Entry, Checkup]]] = {}
+        self._workers: list[Worker] = []
+        self._left, self._crew = 0, Crew()
+        self.lines: list[Line] = []
+        self.on_notice: Callable[[str], None] = lambda notice: print(notice, file=sys.stderr)
+
+    async def run(self, supply: Supply) -> None:
+        await self._crew.run(supply(self))
+
+    def expect(self, device: Device) -> None:
+        """A CI runner is seldom the model that was swept: it takes its own entries, else those of a like device."""
+        if device not in self._queues:
+            like = [
+                pair
+                for pair in self._checkups
+                if (pair[0].device.kind, pair[0].device.threads) == (device.kind, device.threads)
+            ]
+            by_call = {
+                entry.call: (entry, checkup)
+                for entry, checkup in sorted(like, key=lambda pair: pair[0].device == device)
+            }
+            self._queues[device] = asyncio.Queue()
+            for pair in by_call.values():
+                self._queues[device].put_nowait(pair)
+            self._left += len(by_call)
+
+    def join(self, worker: Worker) -> None:
+        self.expect(worker.device)
+        self._workers.append(worker)
+        self._crew.start(self._work(worker))
+
+    async def _work(self, worker: Worker) -> None:
+        queue = self._queues[worker.device]
+        while self._left:
+            entry, checkup = await queue.get()
+            try:
+                self.lines.append(Line(entry, worker.device, await worker.run(checkup)))
+            except WorkerLost as loss:
+                queue.put_nowait((entry, checkup))
+                return await self._mourn(worker, loss)
+            self._left -= 1
+        self._crew.finish()
+
+    async def _mourn(self, worker: Worker, loss: WorkerLost) -> None:
+        self.on_notice(f"{worker.name} was lost, and its work moves elsewhere: {loss}")
+        self._workers.remove(worker)
+        await asyncio.sleep(ORPHAN_SECONDS)
+        if not self._queues[worker.device].empty() and all(other.device != worker.device for other in self._workers):
+            raise BadInput(f"no {worker.device} is left to check on")

@@ -1,0 +1,50 @@
+"""`cubefarm check`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from cubefarm.cli.caches import FILE
+from cubefarm.cli.sweeps import POSITIVE, device_options
+
+
+def _output_option(name: str, what: str) -> Any:
+    return click.option(
+        f"--{name}",
+        is_flag=False,
+        flag_value="-",
+        metavar="[FILE]",
+        help=f"Write {what}; with no FILE, in place of the table.",
+    )
+
+
+@click.command()
+@click.argument("cache", type=FILE)
+@click.option("--base", metavar="REF", help="Also time each choice against this git revision's source.")
+@click.option("--threshold", type=POSITIVE, default=5, metavar="PERCENT", help="The slowdown that fails.  [default: 5]")
+@device_options("those of the entries", "those of the entries")
+@_output_option("markdown", "Markdown, for a pull request")
+@_output_option("junit", "JUnit XML")
+@_output_option("json", "JSON")
+def check(
+    cache: Path,
+    base: str | None,
+    threshold: float,
+    device: str | None,
+    address: str | None,
+    threads: int | None,
+    **files: str | None,
+) -> None:
+    """Fail if an entry is stale or wrong; with --base, if it is wrong or slower."""
+    from cubefarm.check import formats
+    from cubefarm.check.checking import run_check
+
+    lines = run_check(cache, base, threshold / 100, device, threads, address)
+    if "-" not in files.values():
+        print(formats.table(lines))
+    for name, write in (("markdown", formats.markdown), ("junit", formats.junit), ("json", formats.as_json)):
+        if file := files[name]:
+            with click.open_file(file, "w", encoding="utf-8", atomic=False) as output:
+                print(write(lines), file=output)
+    raise SystemExit(int(formats.failed(lines)))

@@ -1,0 +1,36 @@
+"""A real call, as the cache names it."""
+
+from typing import Any, NamedTuple
+
+from cubefarm.calls import describe, leaves
+from cubefarm.device import Device, this_cpu, this_gpu
+from cubejit import arrays
+from cubejit.cpu import host
+from cubejit.cuda import driver
+
+
+class Sighting(NamedTuple):
+    gpu: int | None
+    stream: int | None
+    arguments: str | None
+    unnameable: str | None  # why there are no arguments
+
+    @classmethod
+    def of(cls, args: tuple, kwargs: dict[str, Any]) -> "Sighting":
+        on_gpu = next((leaf for leaf in leaves((args, kwargs)) if arrays.gpu_of(leaf) is not None), None)
+        gpu, stream = (None, None) if on_gpu is None else (arrays.gpu_of(on_gpu), arrays.current_stream(on_gpu))
+        try:
+            return cls(gpu, stream, describe(args, kwargs), None)
+        except TypeError as error:
+            return cls(gpu, stream, None, str(error))
+
+    @property
+    def kind(self) -> str:
+        return "cpu" if self.gpu is None else "cuda"
+
+    def device(self) -> Device:
+        return this_cpu(host.available_threads()) if self.gpu is None else this_gpu(self.gpu)
+
+    def is_being_captured(self) -> bool:
+        """Into a CUDA graph. An error says so too: the default stream gives one while another is captured."""
+        return self.stream is not None and any(driver.api().cuStreamIsCapturing(self.stream))

@@ -1,0 +1,128 @@
+"""on_miss="tune": a search inside the application, on copies of the caller's arrays. Nothing isolates a crash."""
+
+import time
+from collections.abc import Callable
+from contextlib import nullcontext, suppress
+from functools import partial
+from importlib import import_module
+from typing import Any, NamedTuple
+
+from cubefarm.bench import sampling
+from cubefarm.bench.case import Arguments, Case, Wrong
+from cubefarm.bench.cpu_clock import CpuClock
+from cubefarm.bench.gpu_clock import GpuClock
+from cubefarm.bench.inputs import make_arguments
+from cubefarm.bench.memory import is_float, laid_out, span
+from cubefarm.bench.probes import ragged_calls
+from cubefarm.calls import ArraySpec, map_leaves
+from cubefarm.notation import parse_call
+from cubefarm.production.route import Route, Step, Tally
+from cubefarm.production.sighting import Sighting
+from cubefarm.search import Exploration
+from cubefarm.tunable import Variant
+from cubefarm.tunable_set import TunableSet
+from cubejit import Unsupported, arrays
+
+_FINALISTS, _BATCH = 4, 4
+
+
+class Tuned(NamedTuple):
+    variant: Variant
+    serves_key: bool
+
+
+def tune(tunables: TunableSet, call: Sighting, args: tuple, kwargs: dict[str, Any]) -> Tuned:
+    with nullcontext() if call.gpu is None else import_module("cupy").cuda.Device(call.gpu):
+        return _Tuning(tunables, call, partial(_copies, (args, kwargs))).run()
+
+
+class _Tuning:
+    def __init__(self, tunables: TunableSet, call: Sighting, copies: Callable[[int], Arguments]) -> None:
+        self._tunables, self._call, self._copies = tunables, call, copies
+        self._defaults = tunables.defaults(call.kind)
+        self._clock = CpuClock() if call.gpu is None else GpuClock()
+        self._case = self._solved(copies, 0)
+        self._times: list[tuple[float, Variant]] = []
+
+    def run(self) -> Tuned:
+        spaces = {name: self._tunables.tunables[name].space for name, _ in self._defaults}
+        exploration, batch = Exploration(spaces, {}, {}), self._defaults
+        while batch:
+            for variant in batch:
+                start = time.perf_counter()
+                exploration.tell(*variant, self._trial(variant), time.perf_counter() - start)
+            batch = [Variant(*proposal) for proposal in exploration.ask(_BATCH)]
+        ranking = [variant for _, variant in sorted(self._times, key=lambda timed: timed[0])]
+        if finalists := ranking[:_FINALISTS]:
+            samplers = [partial(self._clock.sample, self._bound(variant), self._case) for variant in finalists]
+            ranking[:_FINALISTS] = [finalists[index] for index, _ in sampling.final(samplers, None, self._best() or 1)]
+        for variant in ranking:
+            with suppress(Exception):
+                self._solved(self._copies, 1).check(self._bound(variant))
+                return Tuned(variant, self._serves_key(variant))
+        raise Unsupported("no variant works")
+
+    def _trial(self, variant: Variant) -> float | None:
+        run = self._bound(variant)
+        try:
+            timing = sampling.trial(partial(self._clock.sample, run, self._case), self._case.check(run), self._best())
+        except Exception as error:
+            if not isinstance(error, Wrong) or error.spoiled:
+                self._case = self._solved(self._copies, 0)
+            return None
+        self._times.append((timing.seconds, variant))
+        return timing.seconds
+
+    def _serves_key(self, variant: Variant) -> bool:
+        """Probes have random inputs, and random indices could crash the application."""
+        if not self._tunables.key:
+            return False
+        call = parse_call(f"this.call({self._call.arguments})")
+        if not all(is_float(array.dtype) for array in call.arrays()):
+            return False
+        key, passed = self._tunables.key_text(self._case.args, self._case.kwargs), False
+        for probe in map(parse_call, ragged_calls(call)):
+            try:
+                case = self._solved(partial(make_arguments, self._tunables, probe, self._case.on_gpu), 0)
+            except Exception:
+                continue
+            try:
+                if self._tunables.key_text(case.args, case.kwargs) == key:
+                    passed = case.check(self._bound(variant)) > 0
+            except Unsupported:
+                continue
+            except Exception:
+                return False
+        return passed
+
+    def _solved(self, make: Callable[[int], Arguments], seed: int) -> Case:
+        case, route = Case(self._tunables, make, seed, self._call.gpu is not None), self._untuned()
+        case.solve(self._tunables.reference or (lambda *args, **kwargs: route.fall_back(args, kwargs, [])))
+        case.require_substance()
+        return case
+
+    def _untuned(self) -> Route:
+        return Route(self._tunables, list(map(Step, self._defaults)), Tally())
+
+    def _bound(self, variant: Variant) -> Callable:
+        return Step(variant).bound(self._tunables)
+
+    def _best(self) -> float | None:
+        return min((seconds for seconds, _ in self._times), default=None)
+
+
+def _copies(arguments: Arguments, seed: int) -> Arguments:
+    """In the same layouts. A seed other than 0 shrinks the floats, which gives fresh values that are still valid."""
+    made: dict[int, Any] = {}
+
+    def copy(leaf: Any) -> Any:
+        if arrays.library(leaf) and id(leaf) not in made:
+            spec = ArraySpec.of(leaf)
+            flat = arrays.empty([len(spec.extent())], spec.dtype, like=leaf)
+            span(flat)[:] = span(leaf)
+            if seed and is_float(spec.dtype):
+                flat[...] = flat * (1 - 1 / (3 + seed % 7))
+            made[id(leaf)] = laid_out(flat, spec)
+        return made.get(id(leaf), leaf)
+
+    return map_leaves(copy, arguments)

@@ -1,0 +1,67 @@
+"""Checks a cached choice, and times it against the base revision's, in turn and over many processes."""
+
+import math
+import time
+from dataclasses import replace
+from statistics import geometric_mean, median
+
+from cubefarm.check.statistics import verdict
+from cubefarm.jobs import Checkup, Finding, Result, Status
+from cubefarm.station.child import Failure
+from cubefarm.station.runner import Errand, Runner, Unsolved
+
+_LEAST_PAIRS, _PATIENT_PAIRS, _MOST_PAIRS, _PATIENT_SECONDS = 5, 16, 100, 4.0
+_LEAST_ROUNDS, _MOST_ROUNDS, _PAIR_SECONDS = 3, 25, 0.04
+
+
+async def examine(job: Checkup, errand: Errand, ours: Runner, base: Runner) -> Finding:
+    base_errand = replace(errand, oracles=list(errand.oracles))
+    try:
+        if failure := await _failure(job, errand, ours, repeatedly=True):
+            refused = failure.status is Status.UNSUPPORTED
+            result = Result.WRONG if not refused else Result.STALE if job.threshold is None else Result.SKIPPED
+            return Finding(result, f"{failure.status}: {failure.message}")
+        if job.threshold is None:
+            return Finding(Result.OK)
+        if failure := await _failure(job, base_errand, base, repeatedly=False):
+            return Finding(Result.SKIPPED, f"in the base revision: {failure.status}: {failure.message}")
+        return await _compare(job, job.threshold, [(ours, errand), (base, base_errand)])
+    except (Failure, Unsolved) as error:
+        return Finding(Result.WRONG, f"on a later run: {getattr(error, 'message', error)}")
+    finally:
+        base.close()
+
+
+async def _failure(job: Checkup, errand: Errand, runner: Runner, repeatedly: bool) -> Failure | None:
+    try:
+        await runner.ask(errand, "verify", job.variant, repeatedly, suspect=job.variant)
+    except Unsolved as error:
+        return Failure(Status.CRASHED, str(error))
+    except Failure as failure:
+        return failure
+    return None
+
+
+async def _compare(job: Checkup, threshold: float, sides: list[tuple[Runner, Errand]]) -> Finding:
+    """A process has its own luck with memory, so each pair of processes is one observation."""
+    logs, times, start, expected = [], [], time.monotonic(), job.seconds
+    for pair in range(1, _MOST_PAIRS + 1):
+        for runner, errand in sides[:: (-1) ** pair]:
+            runner.close()
+            await runner.ask(errand, "verify", job.variant, False)
+        samples: tuple[list[float], list[float]] = [], []
+        for turn in range(min(max(int(_PAIR_SECONDS / 2 / expected), _LEAST_ROUNDS), _MOST_ROUNDS)):
+            for side in (0, 1)[:: (-1) ** (turn + pair)]:
+                runner, errand = sides[side]
+                samples[side].append(await runner.ask(errand, "sample", job.variant, expected))
+        logs.append(median(math.log(ours / theirs) for ours, theirs in zip(*samples, strict=True)))
+        times.append((median(samples[0]), median(samples[1])))
+        expected = max(times[-1])
+        if pair >= _LEAST_PAIRS:
+            result, change = verdict(logs, threshold, job.risk)
+            if result is not Result.INCONCLUSIVE or (
+                pair >= _PATIENT_PAIRS and time.monotonic() - start > _PATIENT_SECONDS
+            ):
+                break
+    base_seconds = geometric_mean(theirs for _, theirs in times)
+    return Finding(result, f"{len(logs)} pairs of processes", base_seconds * (1 + change[0]), base_seconds, change)

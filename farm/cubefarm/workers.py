@@ -1,0 +1,69 @@
+"""All that a sweep or a check knows of devices. Ray is behind it in the product, and recorded timings in tests."""
+
+import asyncio
+from collections.abc import Callable, Coroutine
+from typing import Any, Protocol
+
+from cubefarm.device import Device
+
+ORPHAN_SECONDS = 120.0  # that work waits with no device of its kind: Ray brings a lost node back within a minute
+
+
+class WorkerLost(Exception):
+    """The device went away. Its job has no outcome."""
+
+
+class Worker(Protocol):
+    name: str
+    device: Device
+    width: int  # how many variants it can compile while it times; 0 if it does one or the other
+
+    async def run(self, job: Any) -> Any:
+        """A Report for a Job, a Finding for a Checkup."""
+
+    def retire(self) -> None: ...
+
+
+class Employer(Protocol):
+    on_notice: Callable[[str], None]
+
+    def expect(self, device: Device) -> object:
+        """Devices of this kind are on their way."""
+
+    def join(self, worker: Worker) -> None: ...
+
+
+# Hands devices over for as long as they keep coming.
+Supply = Callable[[Employer], Coroutine[None, None, None]]
+
+
+class Crew:
+    """Tasks that run until `finish`, or until one of them fails."""
+
+    def __init__(self) -> None:
+        self._finished = asyncio.Event()
+        self._running: set[asyncio.Task] = set()
+
+    async def run(self, *first: Coroutine) -> None:
+        try:
+            async with asyncio.TaskGroup() as self._group:
+                for work in first:
+                    self.start(work)
+                await self._finished.wait()
+                for task in self._running:
+                    task.cancel()
+        except ExceptionGroup as group:
+            error: Exception = group
+            while isinstance(error, ExceptionGroup):
+                error = error.exceptions[0]
+            raise error from None
+
+    def start(self, work: Coroutine) -> None:
+        if self._finished.is_set():
+            return work.close()
+        task = self._group.create_task(work)
+        self._running.add(task)
+        task.add_done_callback(self._running.discard)
+
+    def finish(self) -> None:
+        self._finished.set()

@@ -1,0 +1,157 @@
+"""The driver's logic, on devices that answer from a formula."""
+
+import asyncio
+import math
+import sys
+import types
+from collections import Counter
+
+import pytest
+
+import cubefarm as cf
+from cubefarm.cache import Cache, Ranked
+from cubefarm.device import Device
+from cubefarm.jobs import Facts, Outcome, Report
+from cubefarm.notation import parse_call
+from cubefarm.sweep.driver import Driver
+from cubefarm.sweep.journal import Journal
+from cubefarm.sweep.plan import Options, Plan
+from cubefarm.workers import WorkerLost
+
+A, B = Device("cuda", "A", "sm_80"), Device("cuda", "B", "sm_90a")
+SIZES = [2**n for n in range(8)]
+
+
+def seconds(device, config):
+    return 1e-3 * (1 + abs(math.log2(config["x"]) - (2 if device == A else 5)) + abs(math.log2(config["y"]) - 3))
+
+
+class Fake:
+    def __init__(self, name, device=A, width=0, broken=False, lost_after=math.inf, rejects=()):
+        self.name, self.device, self.width = name, device, width
+        self.broken, self.lost_after, self.rejects = broken, lost_after, rejects
+        self.jobs, self.retired = [], False
+
+    async def run(self, job):
+        await asyncio.sleep(0.001)
+        if len(self.jobs) >= self.lost_after:
+            raise WorkerLost("unplugged")
+        self.jobs.append(job)
+        facts = Facts(job.call, None, None, "cold")
+        if self.broken:
+            return Report(
+                tuple(Outcome(*v, "crashed", message="ECC error") for v in job.variants), facts, doubtful=True
+            )
+        if not job.final:
+            return Report(
+                tuple(Outcome(*v, "ok", seconds(self.device, v.config), cost=0.01) for v in job.variants), facts
+            )
+        best = min(job.variants, key=lambda variant: seconds(self.device, variant.config))
+        if best.config in self.rejects:
+            return Report((Outcome(*best, "wrong", message="on fresh inputs"),), facts)
+        return Report((), facts, choices=(Ranked(*best, "", seconds(self.device, best.config), 0, False, {}),))
+
+    def retire(self):
+        self.retired = True
+
+    def tried(self):
+        return [(job.call, variant.identity) for job in self.jobs if not job.final for variant in job.variants]
+
+
+@pytest.fixture
+def sweep(tmp_path, monkeypatch):
+    module = types.ModuleType("fake")
+    monkeypatch.setitem(sys.modules, "fake", module)
+
+    async def sweep(*workers, calls=4, late=(), sizes=SIZES, **options):
+        module.op = cf.TunableSet("op", reference=abs)
+        module.op.tunable(lambda array, **config: None, name="tiled", space={"x": sizes, "y": sizes})
+        plan = Plan([("calls", parse_call(f"fake.op(f32[{100 * (n + 1)}])")) for n in range(calls)], Options(**options))
+        journal = Journal(tmp_path / "journal")
+        journal.open()
+        driver = Driver(
+            plan, journal, {(e.call, e.device): e.choices[0].variant for e in journal.cache(Cache()).entries()}
+        )
+        driver.notices = []
+        driver.on_notice = driver.notices.append
+
+        async def supply(driver):
+            for worker in workers:
+                driver.join(worker)
+            await asyncio.sleep(0.005)
+            for worker in late:
+                driver.join(worker)
+
+        await asyncio.wait_for(driver.run(supply), 60)
+        journal.close()
+        driver.entries = list(journal.cache(Cache()).entries())
+        driver.outcomes = [o for subject in journal.subjects() for b in journal.batches(subject) for o in b.outcomes]
+        return driver
+
+    return sweep
+
+
+async def test_each_kind_of_device_gets_its_own_entries_and_late_ones_work(sweep):
+    late = [Fake("late a"), Fake("late b", B, width=4)]
+    driver = await sweep(Fake("a"), late=late)
+    choices = Counter((entry.device, *entry.choices[0].config.values()) for entry in driver.entries)
+    assert choices == {(A, 4, 8): 4, (B, 32, 8): 4}
+    assert all(worker.jobs for worker in late)
+
+
+async def test_one_call_spreads_over_like_devices_and_nothing_is_tried_twice(sweep):
+    workers = [Fake(str(n), width=n % 2 * 2) for n in range(4)]
+    await sweep(*workers, calls=1, sizes=range(1, 31), exhaustive=True)
+    tried = [trial for worker in workers for trial in worker.tried()]
+    assert len(tried) == len(set(tried)) == 900
+    assert all(worker.tried() for worker in workers)
+    assert sum(job.final is not None for worker in workers for job in worker.jobs) == 1
+
+
+async def test_later_calls_start_warm(sweep):
+    await sweep(worker := Fake("a"), calls=5, sizes=[2**n for n in range(20)])
+    first, *later = Counter(call for call, _ in worker.tried()).values()
+    assert sum(later) / len(later) < first < 400
+
+
+async def test_a_lost_devices_work_moves_and_no_variant_is_blamed(sweep):
+    driver = await sweep(Fake("flaky", width=2, lost_after=5), Fake("sound"), exhaustive=True)
+    assert Counter(outcome.status for outcome in driver.outcomes) == {"ok": 4 * 64}
+    assert driver.notices == ["flaky was lost, and its work moves elsewhere: unplugged"]
+
+
+async def test_a_device_that_fails_everything_is_retired_and_named(sweep):
+    driver = await sweep(broken := Fake("gpu 3", broken=True), Fake("gpu 4"))
+    assert broken.retired
+    assert "gpu 3 is retired" in driver.notices[0]
+    assert {outcome.status for outcome in driver.outcomes} == {"ok"}
+    assert len(driver.entries) == 4
+
+
+async def test_a_rejected_leader_gives_way(sweep):
+    driver = await sweep(Fake("a", rejects=[{"x": 4, "y": 8}]), calls=1)
+    assert driver.entries[0].choices[0].seconds == 2e-3
+
+
+async def test_more_effort_or_a_wider_space_adds_to_what_was_measured(sweep):
+    workers = [Fake(str(n)) for n in range(4)]
+    await sweep(workers[0], calls=1)
+    await sweep(workers[1], calls=1, exhaustive=True)
+    await sweep(workers[2], calls=1)
+    await sweep(workers[3], calls=1, exhaustive=True, sizes=[*SIZES, 256])
+    assert len(workers[0].tried()) + len(workers[1].tried()) == 64
+    assert not workers[2].jobs
+    assert len(workers[3].tried()) == 81 - 64
+    assert workers[3].jobs[-1].final.incumbent.config == {"x": 4, "y": 8}
+
+
+async def test_a_spent_budget_still_gives_every_call_a_choice_and_the_next_sweep_goes_on(sweep):
+    driver = await sweep(hurried := Fake("a"), budget=1e-6)
+    assert len(driver.entries) == len(hurried.tried()) == 4
+    driver = await sweep(Fake("a"))
+    assert {entry.choices[0].seconds for entry in driver.entries} == {1e-3}
+
+
+async def test_an_ample_budget_searches_past_the_usual_stop(sweep):
+    await sweep(worker := Fake("a"), calls=2, budget=50)
+    assert len(worker.tried()) == 2 * 64

@@ -1,0 +1,140 @@
+"""The cache and the journal as files."""
+
+import random
+from functools import reduce
+
+import msgpack
+import pytest
+
+from cubefarm.cache import Cache, Entry, Ranked, packed_binary
+from cubefarm.device import Device
+from cubefarm.errors import BadInput
+from cubefarm.jobs import Outcome
+from cubefarm.sweep.journal import Batch, Effort, Journal, Verdict
+from cubejit.program import Binary
+
+DEVICES = [Device("cpu", "A", "x86_64_1", 1), Device("cuda", "B", "sm_90a")]
+BINARIES = dict(packed_binary(Binary(bytes([n]) * 9, "kernel", "")) for n in range(4))
+
+
+def random_entry(rng):
+    size, config = rng.randrange(3), {"tile": rng.choice([1, (2, 4), "a", None])}
+    binaries = {"program": rng.choice(list(BINARIES))}
+    choice = Ranked("tiled", config, rng.choice("xy"), rng.random(), 0.0, True, binaries)
+    arguments, device = f"f32[{size}]", rng.choice(DEVICES)
+    return Entry("op", device, arguments, None, f"m.op({arguments})", (choice,), None, 1.0, "warm", rng.randrange(3))
+
+
+def random_cache(rng):
+    return Cache.of([random_entry(rng) for _ in range(rng.randrange(8))], BINARIES)
+
+
+def merged(*caches):
+    return Cache.merged(list(caches))
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_merge_is_associative_commutative_and_idempotent(seed):
+    rng = random.Random(seed)
+    a, b, c = (random_cache(rng) for _ in range(3))
+    assert merged(merged(a, b), c) == merged(a, merged(b, c)) == reduce(merged, (c, a, b))
+    assert merged(a, a) == merged(a) == a
+
+
+def test_in_a_clash_the_later_stays_however_slow(project):
+    early = random_entry(random.Random(0))._replace(measured=1.0)
+    late = early._replace(measured=2.0, choices=(early.choices[0]._replace(seconds=9.0),))
+    for name, entry in (("a", early), ("b", late), ("c", early._replace(device=DEVICES[0]._replace(threads=2)))):
+        Cache.of([entry], BINARIES).write(project.path / name)
+    project.cubefarm("merge", "a", "b", "c", "--out", "one")
+    project.cubefarm("merge", "c", "b", "a", "--out", "a")
+    assert (project.path / "one").read_bytes() == (project.path / "a").read_bytes()
+    cache = Cache.read(project.path / "one")
+    assert sorted(entry.choices[0].seconds for entry in cache.entries()) == [early.choices[0].seconds, 9.0]
+    assert len(cache.binaries) == 1
+
+
+def test_a_damaged_cache_gets_a_clear_error(tmp_path):
+    path, rng = tmp_path / "tune.msgpack", random.Random(0)
+    cache = Cache.of([random_entry(rng) for _ in range(3)], BINARIES)
+    cache.write(path)
+    whole = path.read_bytes()
+    for place in range(len(whole)):
+        path.write_bytes(whole[:place])
+        with pytest.raises(BadInput, match="truncated or corrupt"):
+            Cache.read(path)
+        path.write_bytes(whole[:place] + bytes([whole[place] ^ 1 << rng.randrange(8)]) + whole[place + 1 :])
+        with pytest.raises(BadInput, match=r"tune\.msgpack"):
+            Cache.read(path)
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (msgpack.packb({"format": "cubefarm cache", "version": 2}), "upgrade cubefarm"),
+        (msgpack.packb({"entries": []}), "not a cubefarm cache"),
+        (b"cubeops.matmul(f32[1, 1], f32[1, 1])", "not a cubefarm cache"),
+    ],
+)
+def test_a_foreign_or_newer_cache_gets_a_clear_error(project, content, cause):
+    (project.path / "file").write_bytes(content)
+    assert cause in project.cubefarm("show", "file", status=2).stderr
+
+
+def batch(n):
+    outcome = Outcome("tiled", {"tile": n}, "ok", 1.0)
+    return Batch("m.op(1)", DEVICES[0], "cpu 0", 0.0, 1.0, {"tiled": "x/1"}, (None, 60.0), (outcome,), False)
+
+
+def written(path, *batches):
+    journal = Journal(path)
+    journal.open()
+    for one in batches:
+        journal.add_batch(one)
+    journal.close()
+    return path.read_bytes()
+
+
+def tiles(path):
+    return [one.outcomes[0].config["tile"] for one in Journal(path).batches(("m.op(1)", DEVICES[0]))]
+
+
+def test_a_torn_journal_keeps_its_whole_records_and_goes_on(tmp_path):
+    path = tmp_path / "journal"
+    first, whole = written(path, batch(0)), written(path, batch(1))
+    for length in range(len(whole)):
+        path.write_bytes(whole[:length] + b"\0" * (length % 2 * 9) * (length > len(first)))
+        written(path, batch(2))
+        assert tiles(path)[-1:] == [2]
+        assert (0 in tiles(path)) == (length >= len(first))
+
+
+def test_damage_in_a_journal_costs_one_record(tmp_path):
+    path = tmp_path / "journal"
+    start, end, whole = len(written(path, batch(0))), len(written(path, batch(1))), written(path, batch(2))
+    for place in range(start, end):
+        path.write_bytes(whole[:place] + bytes([whole[place] ^ 0x40]) + whole[place + 1 :])
+        assert tiles(path) == [0, 2]
+
+
+@pytest.mark.parametrize(("content", "cause"), [(b"cubefarm journal 2\n", "upgrade"), (b"notes", "not a journal")])
+def test_a_foreign_or_newer_journal_is_left_alone(tmp_path, content, cause):
+    (tmp_path / "journal").write_bytes(content)
+    with pytest.raises(BadInput, match=cause):
+        written(tmp_path / "journal")
+    assert (tmp_path / "journal").read_bytes() == content
+
+
+def test_the_cache_keeps_earlier_entries_that_the_journal_does_not_replace(tmp_path):
+    first = random_entry(random.Random(1))._replace(measured=0.0)
+    kept, replaced, failed = (first._replace(call=f"m.op({n})") for n in range(3))
+    later = replaced._replace(measured=1.0, choices=(first.choices[0]._replace(fingerprint="new"),))
+    journal = Journal(tmp_path / "journal")
+    journal.open()
+    for entry, result in ((replaced, later), (failed, None)):
+        journal.add_verdict(
+            Verdict(entry.call, entry.device, "", Effort.SETTLED, None, result, None, ()), tuple(BINARIES.items())
+        )
+    journal.close()
+    cache = Journal(tmp_path / "journal").cache(Cache.of([kept, replaced, failed], BINARIES))
+    assert list(cache.entries()) == [kept, later]

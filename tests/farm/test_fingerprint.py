@@ -1,0 +1,171 @@
+import glob
+import importlib
+import itertools
+import os
+import shutil
+import sys
+
+import pytest
+
+FILES = {
+    "ops.py": """
+        import functools, os
+        from pathlib import Path
+        import numpy as np
+        import cubefarm as cf
+        import cubejit as cj
+        import helpers
+        from helpers import WEIGHTS, Scaler
+
+        HERE = os.path.dirname(__file__)
+        BLOCK = 16
+        TILES = {"small": [1, 2]}
+        ran, calls = [], 0
+        kernel = cj.Source(Path(HERE) / "kernel.cpp", "run", ["-O2"])
+        scaler = Scaler(3)
+
+        def reference(x):
+            return x * 2
+
+        def closing(offset):
+            return lambda x: x + offset
+
+        shifted = closing(5)
+        op = cf.TunableSet("op", reference=reference, key=lambda x: len(x), compare=lambda got, want: got is want)
+        other = cf.TunableSet("other")
+
+        @op.tunable(space={"n": [1, 2]})
+        def first(x, n):
+            '''A docstring.'''
+            global calls
+            calls += 1
+            ran.append(f"{n:>{BLOCK}} in {HERE!r}")
+            return helpers.twice(x) + [BLOCK * tile for tile in TILES["small"]][0] + np.pi
+
+        @op.tunable
+        def second(x):
+            kernel.launch(x)
+            return shifted(x) + scaler.apply(x) + WEIGHTS
+
+        @op.tunable(depends=[Path(HERE) / "table.json", "version 1"])
+        def third(x):
+            import lazy
+            return cj.Source("inline.cpp", "run").launch(x)
+
+        @other.tunable
+        def unrelated(x):
+            return x - 1
+    """,
+    "helpers.py": """
+        import functools
+        import numpy as np
+        SIZE = 4
+        WEIGHTS = np.arange(SIZE)
+
+        @functools.cache
+        def factor(base=2):
+            return base
+
+        def twice(x):
+            return x * factor()
+
+        def unused():
+            return 7
+
+        class Scaler:
+            def __init__(self, by):
+                self.by = by
+
+            def apply(self, x):
+                return x * self.by
+    """,
+    "lazy.py": "VALUE = 1",
+    "table.json": "[1]",
+    "kernel.cpp": '#include "inner/a.h"\n#define TWICE(x) x + x\nvoid run(float* x) { x[0] = VALUE; }\n',
+    "inner/a.h": '#include "b.h"\n',
+    "inner/b.h": "#define VALUE 1\n",
+    "inline.cpp": "void run(float* x) { x[0] = 4; }",
+}
+EVERY = {"first", "second", "third"}
+
+
+@pytest.fixture
+def fingerprints(project, monkeypatch):
+    """Of a copy in a new folder, after an edit."""
+    folders = (f"copy{n}" for n in itertools.count())
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+
+    def fingerprints(name="ops.py", old="", new="", before=lambda ops: None):
+        folder = next(folders)
+        for file, text in FILES.items():
+            project.write(f"{folder}/{file}", text)
+        project.edit(f"{folder}/{name}", old, new)
+        with monkeypatch.context() as patch:
+            patch.syspath_prepend(project.path / folder)
+            try:
+                before(ops := importlib.import_module("ops"))
+                return {tunable: ops.op.fingerprint(tunable) for tunable in ops.op.tunables}
+            finally:
+                for module in ("ops", "helpers", "lazy"):
+                    sys.modules.pop(module, None)
+
+    return fingerprints
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new", "stale"),
+    [
+        ("ops.py", "np.pi", "np.e", {"first"}),
+        ("ops.py", "BLOCK = 16", "BLOCK = 32", {"first"}),
+        ("ops.py", "[1, 2]}\n", "[1, 3]}\n", {"first"}),
+        ("helpers.py", "x * factor()", "x + factor()", {"first"}),
+        ("helpers.py", "base=2", "base=3", {"first"}),
+        ("helpers.py", "x * self.by", "x / self.by", {"second"}),
+        ("helpers.py", "SIZE = 4", "SIZE = 5", {"second"}),
+        ("ops.py", "Scaler(3)", "Scaler(4)", {"second"}),
+        ("ops.py", "closing(5)", "closing(6)", {"second"}),
+        ("ops.py", "-O2", "-O1", {"second"}),
+        ("inner/b.h", "VALUE 1", "VALUE 2", {"second"}),
+        ("kernel.cpp", "TWICE(x)", "TWICE (x)", {"second"}),
+        ("inline.cpp", "4", "5", {"third"}),
+        ("lazy.py", "1", "2", {"third"}),
+        ("table.json", "1", "2", {"third"}),
+        ("ops.py", "version 1", "version 2", {"third"}),
+        ("ops.py", "return x * 2", "return x + x", EVERY),
+        ("ops.py", "len(x)", "x.size", EVERY),
+        ("ops.py", "got is want", "got == want", EVERY),
+        ("ops.py", "A docstring.", "Another.", set()),
+        ("ops.py", "import helpers\n", "import helpers  # why\n\n\n", set()),
+        ("ops.py", "kernel.launch(x)", "kernel.launch(\n        x,  # the array\n    )", set()),
+        ("ops.py", '"n": [1, 2]', '"n": [1, 2, 3]', set()),
+        ("ops.py", "x - 1", "x - 2", set()),
+        ("helpers.py", "return 7", "return 8", set()),
+        ("kernel.cpp", "{ x[0] = VALUE; }", "{\r\n  x[0]=VALUE;  /* why */\r\n}  // end", set()),
+        ("inner/b.h", "#define", "// a remark\n#define", set()),
+    ],
+)
+def test_an_edit_makes_stale_what_depends_on_it(fingerprints, file, old, new, stale):
+    before, after = fingerprints(), fingerprints(file, old, new)
+    assert {name for name in before if before[name] != after[name]} == stale
+
+
+def test_what_has_run_does_not_count(fingerprints):
+    assert fingerprints(before=lambda ops: ops.first(1, n=1)) == fingerprints()
+
+
+def test_the_python_version_does_not_count(project):
+    found = [shutil.which(f"python3.{minor}") for minor in range(11, 16)]
+    found += glob.glob(os.path.expanduser("~/.pyenv/versions/3.1[1-9]*/bin/python3"))
+    for file, text in FILES.items():
+        project.write(file, text)
+    # Only the syntax differs between versions, and that module needs no other package.
+    script = f"""
+import runpy, sys
+syntax = runpy.run_path({importlib.import_module("cubefarm.fingerprint.syntax").__file__!r})
+print(sys.version_info[1], syntax["normalised"]([syntax["module_at"](name).tree for name in ("ops.py", "helpers.py")]))
+"""
+    runs = [project.run(python, "-c", script, status=None) for python in filter(None, found)]
+    texts = dict(run.stdout.split(" ", 1) for run in runs if not run.returncode)
+    if len(texts) < 2:
+        pytest.skip("needs two versions of Python")
+    assert len(set(texts.values())) == 1
