@@ -105,7 +105,7 @@ class Emitter(ABC):
 
     def _operation(self, operation: Operation) -> str:
         op, operands, result, fields = operation
-        self._support[op.support] = None
+        self._support[op.cuda_support if self.kernel.target.is_cuda else op.cpu_support] = None
         self._types.update((field, None) for field in fields.values() if isinstance(field, Type))
         template, names = self.lowering(op) or "", [operand.name for operand in operands]
         if result is None:

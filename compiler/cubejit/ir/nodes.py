@@ -18,13 +18,14 @@ class Op(NamedTuple):
     cuda: str | None = None
     lanewise: bool = False  # the templates are for scalars, and repeat for each lane of a line
     cpu_lines: str | None = None  # takes whole vectors in place of that repetition
-    support: str = ""  # declarations that the templates need
+    cpu_support: str = ""  # declarations that the templates need
+    cuda_support: str = ""
     lowest_sm: int = 0
 
 
-def portable(name: str, template: str, **options: Any) -> Op:
+def portable(name: str, template: str, support: str = "", **options: Any) -> Op:
     """An operation that both dialects spell alike."""
-    return Op(name, template, template, **options)
+    return Op(name, template, template, cpu_support=support, cuda_support=support, **options)
 
 
 class Value:

@@ -16,7 +16,7 @@ _PERMUTE = Op(
     "permute",
     cpu="PERMUTE({indices}, {0}, {1}, {lanes})",
     cuda="{T}{{{picks}}}",
-    support="""#if defined(__clang__)
+    cpu_support="""#if defined(__clang__)
 #define PERMUTE(Indices, a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
 #else
 #define PERMUTE(Indices, a, b, ...) __builtin_shuffle(a, b, Indices{__VA_ARGS__})

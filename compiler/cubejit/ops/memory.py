@@ -6,7 +6,7 @@ from typing import Any
 
 from cubejit.ir.builder import builder, emit
 from cubejit.ir.nodes import Op, Value, portable
-from cubejit.ir.types import Type, i32, i64, make_type, u8
+from cubejit.ir.types import Type, i64, make_type, u8
 from cubejit.ops.casts import cast, common_type, integer, select
 from cubejit.ops.lines import line
 
@@ -19,33 +19,52 @@ _STORE = Op("store", cpu="*({V}_unaligned*)({array} + {0}) = {1};", cuda="*({V}*
 _LOAD_SCALAR, _STORE_SCALAR = portable("load", "{array}[{0}]"), portable("store", "{array}[{0}] = {1};")
 _PREFETCH = Op("prefetch", cpu="__builtin_prefetch({array} + {0}, 0, {locality});", cuda=";")
 
-# Part of a line: operand 1 is the line to store, or to load into, and operand 2 says which lanes.
-_LOAD_PART = Op(
-    "load",
-    cpu="{r} = {1}; for (i64 i = 0; i < {2} && i < {width}; i++) {r}[i] = {array}[{0} + i];",
-    cuda="LANES({width}) {r}[lane] = lane < {2} ? {array}[{0} + lane] : {1}[lane];",
-)
-_STORE_PART = Op(
-    "store",
-    cpu="for (i64 i = 0; i < {2} && i < {width}; i++) {array}[{0} + i] = {1}[i];",
-    cuda="LANES({width}) if (lane < {2}) {array}[{0} + lane] = {1}[lane];",
-)
-_FIRST_LANES = (
-    "INLINE u64 first_lanes(i64 count) { return count > 63 ? ~0ull : (1ull << (count < 0 ? 0 : count)) - 1; }"
-)
-_MEMORY = "(*({V}_unaligned*)({array} + {0}))"
-_LOAD_AVX512 = Op(
-    "load",
-    cpu='{r} = {1}; asm("vmovdqu{bits} %1, %0%{{%2%}}" : "+v"({r}) : "m"' + _MEMORY + ', "Yk"(first_lanes({2})));',
-    support=_FIRST_LANES,
-)
-_STORE_AVX512 = Op(
-    "store",
-    cpu='asm("vmovdqu{bits} %1, %0%{{%2%}}" : "+m"' + _MEMORY + ' : "v"({1}), "Yk"(first_lanes({2})));',
-    support=_FIRST_LANES,
-)
-_LOAD_AVX2 = Op("load", cpu='asm("vpmaskmovd %1, %2, %0" : "=x"({r}) : "m"' + _MEMORY + ', "x"({1}));')
-_STORE_AVX2 = Op("store", cpu='asm("vpmaskmovd %1, %2, %0" : "+m"' + _MEMORY + ' : "x"({1}), "x"({2}));')
+_ADDRESS = portable("address", "i64({array} + {0})")
+
+# Part of a line. Operand 1 is the line to store or the fill, 2 is the count, and for AVX2 3 is that count as a mask.
+_WHOLE = "(*({V}_unaligned*)({array} + {0}))"
+_COPY_LANES = """template <class T> static __attribute__((noinline)) void copy_lanes(T* to, const T* from, i64 count) {
+    for (i64 lane = 0; lane < count; lane++) to[lane] = from[lane];
+}"""
+_FIRST_LANES = "INLINE u64 first_lanes(i64 count) { return count > 63 ? ~0ull : count < 0 ? 0 : (1ull << count) - 1; }"
+_LOAD_WHOLE_OR = "if ({2} >= {width}) {r} = " + _WHOLE + "; else "
+_STORE_WHOLE_OR = "if ({2} >= {width}) " + _WHOLE + " = {1}; else "
+_LOAD_PART = {
+    "scalar": portable("load", "{2} > 0 ? {array}[{0}] : {1}"),
+    "lanes": Op(
+        "load",
+        cpu=_LOAD_WHOLE_OR + "{{ {V} part = {1}; copy_lanes(({S}*)&part, {array} + {0}, {2}); {r} = part; }};",
+        cuda="LANES({width}) {r}[lane] = lane < {2} ? {array}[{0} + lane] : {1}[lane];",
+        cpu_support=_COPY_LANES,
+    ),
+    "avx2": Op(
+        "load",
+        cpu=_LOAD_WHOLE_OR
+        + '{{ asm("vpmaskmovd %1, %2, %0" : "=x"({r}) : "m"' + _WHOLE + ', "x"({3})); {r} = {3} ? {r} : {1}; }};',
+    ),
+    "avx512": Op(
+        "load",
+        cpu='{r} = {1}; asm("vmovdqu{bits} %1, %0%{{%2%}}" : "+v"({r}) : "m"' + _WHOLE + ', "Yk"(first_lanes({2})));',
+        cpu_support=_FIRST_LANES,
+    ),
+}  # fmt: skip
+_STORE_PART = {
+    "scalar": portable("store", "if ({2} > 0) {array}[{0}] = {1};"),
+    "lanes": Op(
+        "store",
+        cpu=_STORE_WHOLE_OR + "{{ {V} part = {1}; copy_lanes({array} + {0}, ({S}*)&part, {2}); }};",
+        cuda="LANES({width}) if (lane < {2}) {array}[{0} + lane] = {1}[lane];",
+        cpu_support=_COPY_LANES,
+    ),
+    "avx2": Op(
+        "store", cpu=_STORE_WHOLE_OR + 'asm("vpmaskmovd %1, %2, %0" : "+m"' + _WHOLE + ' : "x"({1}), "x"({3}));'
+    ),
+    "avx512": Op(
+        "store",
+        cpu='asm("vmovdqu{bits} %1, %0%{{%2%}}" : "+m"' + _WHOLE + ' : "v"({1}), "Yk"(first_lanes({2})));',
+        cpu_support=_FIRST_LANES,
+    ),
+}
 
 
 class Array:
@@ -97,7 +116,7 @@ class Array:
             self._align_for(type)
             value = emit(_LOAD if width > 1 else _LOAD_SCALAR, type, offset, array=self.name)
         else:
-            value = self._load_part(offset, cast(cast(fill, self.type), type), integer(count, "a count"))
+            value = self._move_part(_LOAD_PART, type, offset, cast(cast(fill, self.type), type), count)
         return cast(value, self.type)
 
     def store(self, offset: Any, value: Any, count: Any = None) -> None:
@@ -109,13 +128,17 @@ class Array:
             self._align_for(type)
             emit(_STORE if type.width > 1 else _STORE_SCALAR, None, offset, value, array=self.name, V=type)
         else:
-            self._store_part(offset, value, integer(count, "a count"))
+            self._move_part(_STORE_PART, None, offset, value, count)
 
     def prefetch(self, offset: Any, level: int = 1) -> None:
         """Asks a CPU to fetch into cache level 1, 2 or 3. Any offset is safe."""
         if level not in (1, 2, 3):
             raise ValueError(f"a cache level is 1, 2 or 3, not {level}")
         emit(_PREFETCH, None, integer(offset, "an offset"), array=self.name, locality=4 - level)
+
+    def address(self, offset: Any = 0) -> Any:
+        """In bytes, as an i64: it tells how an offset is aligned."""
+        return emit(_ADDRESS, i64, integer(offset, "an offset"), array=self.name)
 
     def _stored_type(self, width: int) -> Type:
         return (u8 if self.type.is_bool else self.type).line(width)
@@ -124,28 +147,12 @@ class Array:
         if builder().target.is_cuda:
             self.alignment = max(self.alignment, min(type.bytes, builder().target.line_bytes))
 
-    def _load_part(self, offset: Value, fill: Value, count: Value) -> Value:
-        type = fill.type
-        if type.width == 1:
-            return emit(portable("load", "{2} > 0 ? {array}[{0}] : {1}"), type, offset, fill, count, array=self.name)
-        masking, fields = _masking(type), self._fields(type)
-        if masking == "avx2":
-            mask = _lanes_below(count, type)
-            return select(mask, emit(_LOAD_AVX2, type, offset, mask, **fields), fill)
-        return emit(_LOAD_AVX512 if masking else _LOAD_PART, type, offset, fill, count, **fields)
-
-    def _store_part(self, offset: Value, value: Value, count: Value) -> None:
-        type = value.type
-        masking, fields = _masking(type), self._fields(type)
-        if type.width == 1:
-            emit(portable("store", "if ({2} > 0) {array}[{0}] = {1};"), None, offset, value, count, **fields)
-        elif masking == "avx2":
-            emit(_STORE_AVX2, None, offset, value, _lanes_below(count, type), **fields)
-        else:
-            emit(_STORE_AVX512 if masking else _STORE_PART, None, offset, value, count, **fields)
-
-    def _fields(self, type: Type) -> dict[str, Any]:
-        return {"array": self.name, "V": type, "bits": type.bits, "width": type.width}
+    def _move_part(self, ops: dict[str, Op], result: Type | None, offset: Value, value: Value, count: Any) -> Any:
+        type, operands = value.type, [offset, value, integer(count, "a count")]
+        if (masking := _masking(type)) == "avx2":
+            operands.append(_lanes_below(operands[2], type))
+        fields = {"array": self.name, "V": type, "S": type.scalar, "bits": type.bits, "width": type.width}
+        return emit(ops[masking], result, *operands, **fields)
 
 
 class Tensor(Array):
@@ -187,15 +194,17 @@ def _as_tuple(indices: Any) -> tuple:
     return indices if isinstance(indices, tuple) else (indices,)
 
 
-def _masking(type: Type) -> str | None:
-    """The instruction set that can move part of this line, if any."""
+def _masking(type: Type) -> str:
+    """How the target moves part of this line."""
     target = builder().target
+    if type.width == 1:
+        return "scalar"
     if target.is_cuda or not 16 <= type.bytes <= target.line_bytes:
-        return None
-    return "avx512" if target.has_avx512 else "avx2" if "avx2" in target.features and type.bits >= 32 else None
+        return "lanes"
+    return "avx512" if target.has_avx512 else "avx2" if "avx2" in target.features and type.bits >= 32 else "lanes"
 
 
 def _lanes_below(count: Any, type: Type) -> Value:
     lane_type = make_type("i", type.bits)
     clamped = select(count < 0, 0, select(count > type.width, type.width, count))
-    return line(map(lane_type, range(type.width))) < i32(clamped)
+    return line(map(lane_type, range(type.width))) < lane_type(clamped)

@@ -1,0 +1,1 @@
+"""cubeops.matmul. A family is a function from a problem and a config to a launch."""

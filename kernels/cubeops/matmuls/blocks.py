@@ -1,0 +1,71 @@
+"""What every matmul family does: cut the result into blocks, one a cube, and add up outer products."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import cubejit as cj
+from cubeops.matmuls.problem import Problem
+from cubeops.parts import axes, host
+from cubeops.parts.matrix import Matrix
+from cubeops.parts.operands import ceil_div, even_block
+
+_MULTIPLIES_A_BYTE = 2  # what a core does in the time that it takes to read one
+
+
+class Block(NamedTuple):
+    """In a kernel: the part of the product that one cube computes."""
+
+    a: Matrix
+    b: Matrix
+    out: Matrix
+    rows: Any
+    columns: Any
+
+
+class Grid(NamedTuple):
+    rows: int  # of a block
+    columns: int
+    down: int  # blocks
+    across: int
+
+    @classmethod
+    def of(cls, problem: Problem, rows: int, columns: int) -> "Grid":
+        return cls(rows, columns, ceil_div(problem.m, rows), ceil_div(problem.n, columns))
+
+    @classmethod
+    def for_threads(cls, problem: Problem, threads: int, tile: tuple[int, int], most: tuple[int, int]) -> "Grid":
+        """Blocks of whole tiles, up to `most` in size, and enough of them to keep the threads equally busy."""
+        m, n, k = problem.m, problem.n, problem.k
+        batches = axes.count(problem.batches)
+        work = batches * (m * n * k // _MULTIPLIES_A_BYTE + (m + n) * k * problem.accumulator.bytes)
+        wanted = ceil_div(host.useful_threads(threads, work), max(batches, 1))
+        if m > 2 * n:
+            return cls.of(problem, even_block(m, most[0], tile[0], wanted), even_block(n, most[1], tile[1]))
+        columns = even_block(n, most[1], tile[1], wanted)
+        down = ceil_div(wanted, max(ceil_div(n, columns), 1))
+        return cls.of(problem, even_block(m, most[0], tile[0], down), columns)
+
+    def cubes(self, problem: Problem) -> int:
+        return axes.count(problem.batches) * self.down * self.across
+
+    def block(self, problem: Problem, first: cj.Array, second: cj.Array, result: cj.Array) -> Block:
+        """In a kernel: this cube's block."""
+        rest, across = divmod(cj.CUBE_POS, self.across)
+        batch, down = divmod(rest, self.down)
+        row, column = down * self.rows, across * self.columns
+        a, b, out = problem.views(first, second, result, batch)
+        rows, columns = cj.minimum(problem.m - row, self.rows), cj.minimum(problem.n - column, self.columns)
+        return Block(a.at(row, 0), b.at(0, column), out.at(row, column), rows, columns)
+
+
+def zeros(type: cj.Type, rows: int, columns: int) -> list[list[Any]]:
+    return [[type(0)] * columns] * rows
+
+
+def add_outer_product(sums: list[list[Any]], left: Callable[[int], Any], right: Sequence[Any]) -> list[list[Any]]:
+    """sums[i][j] + left(i) * right[j]. `left` is called row by row, so that one register serves all of them."""
+
+    def add_row(row: list[Any], factor: Any) -> list[Any]:
+        return [total + factor * item for total, item in zip(row, right, strict=True)]
+
+    return [add_row(row, right[0].type(left(index))) for index, row in enumerate(sums)]

@@ -1,0 +1,172 @@
+"""Register-tiled matmul for a CPU: each element of a tile of a multiplies a few lines of b."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import cubefarm as cf
+import cubejit as cj
+from cubeops.matmuls.blocks import Grid, add_outer_product, zeros
+from cubeops.matmuls.problem import Problem
+from cubeops.parts import host
+from cubeops.parts.lanes import transpose
+from cubeops.parts.matrix import Matrix
+from cubeops.parts.operands import even_block, round_up
+
+# Shared arrays are sized for these, so that block sizes need not be comptime. Pages never used cost nothing.
+MAX_DEPTH, MAX_PACKED_BYTES = 1024, 1 << 20
+MAX_STAGED_ROWS, MAX_STAGED_COLUMNS = 256, 384
+
+
+class Tile(NamedTuple):
+    """The sums that stay in registers."""
+
+    rows: int
+    lines: int
+    width: int
+
+    @classmethod
+    def fitting(cls, problem: Problem, lines: int) -> "Tile":
+        """It shrinks only to powers of two, so that calls with one key share a binary."""
+        width = host.line_width(problem.accumulator)
+        lines = max(1, min(lines, cf.anchor(problem.n) // width))
+        return cls(max(1, min(host.accumulator_registers() // lines, cf.anchor(problem.m), 12)), lines, width)
+
+    @property
+    def columns(self) -> int:
+        return self.lines * self.width
+
+
+def packed(problem: Problem, threads: int, *, lines: int, depth: int, columns: int) -> cj.Launch:
+    """Copies each depth x columns block of b into the order in which the tiles read it. Takes any problem."""
+    most_columns = MAX_PACKED_BYTES // problem.accumulator.bytes // round_up(depth, 16)
+    return _launch(problem, threads, Tile.fitting(problem, lines), depth, min(columns, most_columns), packs=True)
+
+
+def streamed(problem: Problem, threads: int, *, lines: int, depth: int, columns: int) -> cj.Launch:
+    """Reads b where it is, `depth` rows side by side: with few rows of a, a copy costs more than it saves."""
+    if problem.b.order != "rows":
+        raise cf.Unsupported("streaming needs the rows of b to be dense")
+    return _launch(problem, threads, Tile.fitting(problem, lines), depth, columns, packs=False)
+
+
+def _launch(problem: Problem, threads: int, tile: Tile, depth: int, columns: int, packs: bool) -> cj.Launch:
+    most = max(problem.m, 1), columns
+    if _stages_result(problem):
+        most = MAX_STAGED_ROWS, min(columns, MAX_STAGED_COLUMNS)
+    grid = Grid.for_threads(problem, threads, (tile.rows, tile.columns), most)
+    depth = even_block(problem.k, min(depth, MAX_DEPTH), tile.width if packs else 1)
+    return tiled_matmul.bind(cubes=grid.cubes(problem), problem=problem, grid=grid, depth=depth, tile=tile, packs=packs)
+
+
+def _stages_result(problem: Problem) -> bool:
+    """Whether the sums build up in a shared array, as the result cannot hold them or has no dense rows."""
+    return problem.types[2] is not problem.accumulator or problem.out.order != "rows"
+
+
+@cj.kernel
+def tiled_matmul(
+    first: cj.Tensor,
+    second: cj.Tensor,
+    result: cj.Tensor,
+    problem: Problem,
+    grid: Grid,
+    depth: int,
+    tile: cj.comptime[Tile],
+    packs: cj.comptime[bool],
+) -> None:
+    a, b, out, rows, columns = grid.block(problem, first, second, result)
+    line = problem.accumulator.line(tile.width)
+    sums = out
+    if _stages_result(problem):
+        pitch = MAX_STAGED_COLUMNS + tile.width
+        sums = Matrix(cj.shared(line.scalar, MAX_STAGED_ROWS, pitch), 0, pitch, 1)
+    if packs:
+        panels = cj.shared(line.scalar, MAX_PACKED_BYTES // line.scalar.bytes)
+
+    for start in range(0, max(problem.k, 1), depth):
+        steps = min(problem.k - start, depth)
+        if packs:
+            _pack(b.at(start, 0), steps, columns, panels, depth, tile, line)
+        for row in range(0, rows, tile.rows):
+            a_rows = _rows_of_tile(a.at(row, start), min(rows - row, tile.rows), steps, tile, line)
+            for column in range(0, columns, tile.columns):
+                panel = Matrix(panels, column * depth, tile.columns, 1) if packs else b.at(start, column)
+                totals = _multiply(a_rows, panel, steps, None if packs else columns - column, tile, line)
+                _add_to(sums.at(row, column), totals, rows - row, columns - column, start == 0)
+
+    if sums is not out:
+        _write(sums, out, rows, columns, line)
+
+
+@cj.function
+def _multiply(a_rows: list[Matrix], panel: Matrix, steps: Any, columns: Any, tile: Tile, line: cj.Type) -> list:
+    """`columns` is None if the panel is padded."""
+    totals = zeros(line, tile.rows, tile.lines)
+    starts = cj.unroll(0, tile.columns, tile.width)
+    for step in range(steps):
+        lines = [line(panel.load(step, at, tile.width, None if columns is None else columns - at)) for at in starts]
+        totals = add_outer_product(totals, lambda index: a_rows[index].load(0, step), lines)
+    return totals
+
+
+@cj.function
+def _add_to(sums: Matrix, totals: list, rows: Any, columns: Any, is_first: Any) -> None:
+    width = totals[0][0].type.width
+    for row, lines in enumerate(totals):
+        if row and row >= rows:
+            break
+        if not is_first:
+            lines = [line + sums.load(row, at * width, width, columns - at * width) for at, line in enumerate(lines)]
+        for at, line in enumerate(lines):
+            sums.store(row, at * width, line, columns - at * width)
+
+
+@cj.function
+def _rows_of_tile(a: Matrix, rows: Any, steps: Any, tile: Tile, line: cj.Type) -> list[Matrix]:
+    """Dense rows in the accumulator's type. Past the edge they repeat the last, whose sums are never stored."""
+    if not a.has_dense_rows or a.data.type is not line.scalar:
+        pitch = MAX_DEPTH + tile.width
+        copy = Matrix(cj.shared(line.scalar, round_up(tile.rows, tile.width), pitch), 0, pitch, 1)
+        _for_each_line(a, rows, steps, steps, line, copy.store)
+        a = copy
+    return [a.at(min(row, rows - 1), 0) for row in range(tile.rows)]
+
+
+@cj.function
+def _pack(b: Matrix, steps: Any, columns: Any, panels: cj.Array, depth: Any, tile: Tile, line: cj.Type) -> None:
+    """A panel is a tile wide and `depth` deep, and row-major."""
+    place = lambda step, column: step * tile.columns + column + _panel_start(column, tile) * (depth - 1)
+    put = lambda step, column, value: panels.store(place(step, column), value)
+    _for_each_line(b, steps, columns, round_up(columns, tile.columns), line, put)
+
+
+def _panel_start(column: Any, tile: Tile) -> Any:
+    return cj.i64(cj.u32(column) // tile.columns) * tile.columns
+
+
+@cj.function
+def _write(sums: Matrix, out: Matrix, rows: Any, columns: Any, line: cj.Type) -> None:
+    if not out.has_dense_rows:
+        sums, out, rows, columns = sums.transposed, out.transposed, columns, rows
+    put = lambda row, column, value: out.store(row, column, value, cj.select(row < rows, columns - column, 0))
+    _for_each_line(sums, rows, columns, columns, line, put)
+
+
+@cj.function
+def _for_each_line(source: Matrix, rows: Any, columns: Any, padded: Any, line: cj.Type, put: Callable) -> None:
+    """Calls put(row, column, line) for each line along the rows, up to `padded` columns.
+
+    Padding holds harmless numbers. A source with dense columns is read in squares, which pads its rows too.
+    """
+    width = line.width
+    if source.has_dense_rows or not source.transposed.has_dense_rows:
+        for row in range(rows):
+            for column in range(0, padded, width):
+                put(row, column, line(source.load(row, column, width, columns - column)))
+    else:
+        for column in range(0, padded, width):
+            starts = [source.transposed.at(min(column + at, columns - 1), 0) for at in range(width)]
+            for row in range(0, rows, width):
+                square = transpose([line(start.load(0, row, width, rows - row)) for start in starts])
+                for at, value in enumerate(square):
+                    put(row + at, column, value)

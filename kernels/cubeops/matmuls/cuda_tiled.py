@@ -1,0 +1,76 @@
+"""Shared-memory tiled matmul for a GPU: a cube stages slices of a and b, and each unit keeps a small tile of sums."""
+
+from typing import Any
+
+import cubejit as cj
+from cubeops.matmuls.blocks import Grid, add_outer_product, zeros
+from cubeops.matmuls.problem import Problem
+from cubeops.parts.matrix import Matrix
+from cubeops.parts.operands import ceil_div
+
+_LINE_BYTES = 16
+
+
+def tiled(problem: Problem, threads: int, *, block: tuple[int, int], tile: tuple[int, int], depth: int) -> cj.Launch:
+    """`block` is a cube's rows and columns, and `tile` a unit's. Takes any problem."""
+    grid = Grid.of(problem, *block)
+    units = block[1] // tile[1], block[0] // tile[0]
+    return shared_matmul.bind(
+        cubes=grid.cubes(problem), units=units, problem=problem, grid=grid, block=block, tile=tile, depth=depth
+    )
+
+
+@cj.kernel
+def shared_matmul(
+    first: cj.Tensor,
+    second: cj.Tensor,
+    result: cj.Tensor,
+    problem: Problem,
+    grid: Grid,
+    block: cj.comptime[tuple[int, int]],
+    tile: cj.comptime[tuple[int, int]],
+    depth: cj.comptime[int],
+) -> None:
+    a, b, out, rows, columns = grid.block(problem, first, second, result)
+    type, units = problem.accumulator, block[0] * block[1] // (tile[0] * tile[1])
+    # Both stages have k as their rows. The padding spreads a column over the banks, and keeps lines aligned.
+    pitches = [size + _LINE_BYTES // type.bytes for size in block]
+    a_stage, b_stage = [Matrix(cj.shared(type, depth, pitch), 0, pitch, 1) for pitch in pitches]
+    a_width, my_rows = _lines_of_unit(cj.UNIT_POS_Y, block[0], tile[0], type)
+    b_width, my_columns = _lines_of_unit(cj.UNIT_POS_X, block[1], tile[1], type)
+
+    totals = zeros(type.line(b_width), tile[0], len(my_columns))
+    for start in range(0, problem.k, depth):
+        _stage(a.at(0, start).transposed, problem.k - start, rows, a_stage, (depth, block[0]), units)
+        _stage(b.at(start, 0), problem.k - start, columns, b_stage, (depth, block[1]), units)
+        cj.sync_cube()
+        for step in range(depth):
+            factors = [factor for row in my_rows for factor in a_stage.load(step, row, a_width)]
+            totals = add_outer_product(
+                totals, factors.__getitem__, [b_stage.load(step, at, b_width) for at in my_columns]
+            )
+        cj.sync_cube()
+
+    for row, lines in zip([first_row + at for first_row in my_rows for at in range(a_width)], totals, strict=True):
+        if row < rows:
+            for column, line in zip(my_columns, lines, strict=True):
+                out.store(row, column, line, columns - column)
+
+
+def _lines_of_unit(unit: Any, block: int, tile: int, type: cj.Type) -> tuple[int, list[Any]]:
+    """Their width and starts. Neighbouring units take neighbouring lines, which avoids bank conflicts."""
+    width = min(tile, _LINE_BYTES // type.bytes)
+    return width, [(unit + index * (block // tile)) * width for index in range(tile // width)]
+
+
+@cj.function
+def _stage(source: Matrix, rows: Any, columns: Any, stage: Matrix, shape: tuple[int, int], units: int) -> None:
+    """Copies, with zeros past the edges. Neighbouring units read neighbouring elements."""
+    if source.transposed.has_dense_rows:
+        source, rows, columns, stage, shape = source.transposed, columns, rows, stage.transposed, shape[::-1]
+    size = shape[0] * shape[1]
+    for turn in cj.unroll(ceil_div(size, units)):
+        index = cj.UNIT_POS + turn * units
+        row, column = divmod(index, shape[1])
+        if size % units == 0 or index < size:
+            stage.store(row, column, source.load(row, column, 1, cj.select(row < rows, columns - column, 0)))

@@ -1,0 +1,103 @@
+"""numpy.matmul's rules for shapes and types, ending in the plain problem that every family solves."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import cubejit as cj
+from cubejit.dtypes import numpy_dtype
+from cubeops.parts import axes
+from cubeops.parts.axes import Axis
+from cubeops.parts.matrix import Matrix, Strides
+from cubeops.parts.operands import Operand, dense_strides
+
+
+class Problem(NamedTuple):
+    """For each batch, out[m, n] = a[m, k] @ b[k, n]. It is also the kernels' argument."""
+
+    m: int
+    n: int
+    k: int
+    a: Strides
+    b: Strides
+    out: Strides
+    batches: tuple[Axis, ...]  # with the strides of a, b and out
+    types: cj.comptime[tuple[cj.Type, cj.Type, cj.Type]]
+    swapped: cj.comptime[bool] = False  # a is the call's second operand, and b its first
+
+    @property
+    def accumulator(self) -> cj.Type:
+        out = self.types[2]
+        return out if out.bits >= 32 else cj.f32 if out.is_float else cj.i32
+
+    @property
+    def transposed(self) -> "Problem":
+        """The same product, as out.T = b.T @ a.T."""
+        a, b, out = ((strides.column, strides.row) for strides in (self.b, self.a, self.out))
+        batches = tuple(Axis(size, (second, first, third)) for size, (first, second, third) in self.batches)
+        first, second, third = self.types
+        return _problem(self.n, self.m, self.k, a, b, out, batches, (second, first, third), not self.swapped)
+
+    def views(self, first: cj.Array, second: cj.Array, out: cj.Array, batch: Any) -> tuple[Matrix, Matrix, Matrix]:
+        """In a kernel: a, b and out of one batch, from the call's arrays."""
+        a, b = (second, first) if self.swapped else (first, second)
+        a_start, b_start, out_start = axes.offsets(self.batches, batch)
+        return self.a.view(a, a_start), self.b.view(b, b_start), self.out.view(out, out_start)
+
+
+def _problem(m: int, n: int, k: int, a: tuple, b: tuple, out: tuple, *rest: Any) -> Problem:
+    def strides(given: tuple, rows: int, columns: int) -> Strides:
+        """An axis of one element may have any stride."""
+        row, column = given
+        return Strides.of(
+            1 if rows < 2 and column != 1 else row, 1 if columns < 2 and (row != 1 or rows < 2) else column
+        )
+
+    return Problem(m, n, k, strides(a, m, k), strides(b, k, n), strides(out, m, n), *rest)
+
+
+def result_type(a: cj.Type, b: cj.Type) -> cj.Type:
+    """NumPy's. Where it has no rule for bf16, that counts as f32, unless both are bf16."""
+    if a is b:
+        return a
+    return cj.type_of(np.result_type(*(numpy_dtype("f32" if type is cj.bf16 else type.name) for type in (a, b))))
+
+
+def as_matrices(a: Operand, b: Operand) -> tuple[Operand, Operand]:
+    """With equal ranks of 2 or more: a vector on the left is a row, and one on the right a column."""
+    for index, operand in enumerate((a, b)):
+        if not operand.shape:
+            raise ValueError(f"matmul: operand {index} has no axes; use * to multiply by a scalar")
+    if len(b.shape) == 1:
+        b = b._replace(shape=(*b.shape, 1), strides=(*b.strides, 1))
+    rank = max(len(a.shape), len(b.shape))
+    return _with_rank(a, rank), _with_rank(b, rank)
+
+
+def _with_rank(operand: Operand, rank: int) -> Operand:
+    shape, strides, type = operand
+    missing, span = rank - len(shape), max(size * abs(stride) for size, stride in zip(shape, strides, strict=True))
+    return Operand((1,) * missing + shape, (span,) * missing + strides, type)
+
+
+def describe(lhs: Operand, rhs: Operand) -> tuple[Problem, tuple[int, ...]]:
+    """The problem, and the shape of its dense result."""
+    a, b = as_matrices(lhs, rhs)
+    (*a_batch, m, k), (*b_batch, b_rows, n) = a.shape, b.shape
+    if k != b_rows:
+        raise ValueError(f"matmul: shapes {lhs.shape} and {rhs.shape} do not match: {k} columns against {b_rows} rows")
+    if any(left != right and 1 not in (left, right) for left, right in zip(a_batch, b_batch, strict=True)):
+        raise ValueError(f"matmul: the batch axes of {lhs.shape} and {rhs.shape} could not be broadcast together")
+    batch = [right if left == 1 else left for left, right in zip(a_batch, b_batch, strict=True)]
+    shape = (*batch, *[m] * (len(lhs.shape) > 1), *[n] * (len(rhs.shape) > 1))
+
+    out = Operand((*batch, m, n), dense_strides((*batch, m, n)), result_type(a.type, b.type))
+    steps = [tuple(x.strides[axis] * (x.shape[axis] > 1) for x in (a, b, out)) for axis in range(len(batch))]
+    batches = axes.merged(map(Axis, batch, steps), 3)
+    # Batches that share b and continue a's rows are more rows of one product.
+    with_rows = axes.merged((*batches, Axis(m, (a.strides[-2], 0, n))), 3)
+    a_row = a.strides[-2]
+    if (last := with_rows[-1]).strides[1:] == (0, n) and m:
+        m, a_row, batches = last.size, last.strides[0], axes.merged(with_rows[:-1], 3)
+    types = a.type, b.type, out.type
+    return _problem(m, n, k, (a_row, a.strides[-1]), b.strides[-2:], (n, 1), batches, types), shape

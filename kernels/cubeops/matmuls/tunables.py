@@ -1,0 +1,74 @@
+"""The tunable set: its key, its reference and each family's space."""
+
+from typing import Any
+
+import cubefarm as cf
+from cubejit.arrays import Array
+from cubejit.dtypes import numpy_dtype
+from cubeops.matmuls import cpu_dots, cpu_tiled, cuda_tiled, heuristics
+from cubeops.matmuls.key import MatmulAutotuneKey
+from cubeops.matmuls.problem import as_matrices, describe, result_type
+from cubeops.matmuls.run import run
+from cubeops.parts.operands import Operand, array_module, as_array
+
+
+def key(a: Array, b: Array) -> MatmulAutotuneKey:
+    lhs, rhs = as_matrices(Operand.of(as_array(a)), Operand.of(as_array(b)))
+    inputs = lhs.type.name if lhs.type is rhs.type else f"{lhs.type}, {rhs.type}"
+    output = result_type(lhs.type, rhs.type).name
+    return MatmulAutotuneKey.generate(lhs.shape, rhs.shape, lhs.strides, rhs.strides, inputs, output)
+
+
+def reference(a: Array, b: Array) -> Array:
+    """NumPy's or CuPy's product, in the accumulator's type: neither has a fast one for halves."""
+    problem, _ = describe(Operand.of(a), Operand.of(b))
+    wide = numpy_dtype(problem.accumulator.name)
+    product = array_module(a).matmul(a.astype(wide, copy=False), b.astype(wide, copy=False))
+    return product.astype(numpy_dtype(problem.types[2].name), copy=False)
+
+
+matmul = cf.TunableSet("matmul", key=key, reference=reference)
+
+
+@matmul.tunable(device="cpu")
+def cpu_default(a: Array, b: Array) -> Array:
+    return run(heuristics.on_cpu, a, b, {})
+
+
+@matmul.tunable(device="cpu", space={"lines": [3, 4], "depth": [384, 768], "columns": [96, 384], "swap": [False, True]})
+def cpu_packed(a: Array, b: Array, **config: Any) -> Array:
+    return run(cpu_tiled.packed, a, b, config)
+
+
+@matmul.tunable(device="cpu", space={"lines": [3, 4], "depth": [8, 16, 64], "columns": [4096]})
+def cpu_streamed(a: Array, b: Array, **config: Any) -> Array:
+    return run(cpu_tiled.streamed, a, b, config)
+
+
+@matmul.tunable(device="cpu", space={"rows": [4], "columns": [4, 8]})
+def cpu_dot_products(a: Array, b: Array, **config: Any) -> Array:
+    return run(cpu_dots.dots, a, b, config)
+
+
+@matmul.tunable(device="cuda")
+def cuda_default(a: Array, b: Array) -> Array:
+    return run(heuristics.on_cuda, a, b, {})
+
+
+_CUDA_TILINGS = [
+    ((4, 32), (1, 1)),
+    ((16, 32), (2, 2)),
+    ((32, 32), (2, 2)),
+    ((32, 64), (4, 4)),
+    ((64, 64), (4, 4)),
+    ((128, 64), (8, 4)),
+    ((128, 128), (8, 8)),
+]
+
+
+@matmul.tunable(
+    device="cuda",
+    space=[{"block": block, "tile": tile, "depth": depth} for block, tile in _CUDA_TILINGS for depth in (16, 32)],
+)
+def cuda_shared(a: Array, b: Array, **config: Any) -> Array:
+    return run(cuda_tiled.tiled, a, b, config)

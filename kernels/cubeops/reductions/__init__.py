@@ -1,0 +1,1 @@
+"""cubeops.reduce. A family is a function from a problem and a config to a launch."""

@@ -1,0 +1,91 @@
+"""The seven operations, on scalars and lines alike. A state is (value,), or (value, index) for argmin and argmax."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import cubejit as cj
+from cubeops.parts.operands import ceil_div
+
+ARITHMETIC, EXTREMES = ("sum", "prod", "mean"), ("min", "max", "argmin", "argmax")
+# As in NumPy, this many values are added in a row, and those sums pairwise.
+STEPS_A_RUN = 16
+
+
+class Reduction(NamedTuple):
+    op: str
+    input: cj.Type
+    accumulator: cj.Type
+    output: cj.Type
+    index: cj.Type
+
+    @property
+    def finds_index(self) -> bool:
+        return self.op.startswith("arg")
+
+    @property
+    def rounds(self) -> bool:
+        """Whether the order of the steps changes the result."""
+        return self.op in ARITHMETIC and self.accumulator.is_float
+
+    @property
+    def identity(self) -> int | float:
+        if self.op in ARITHMETIC:
+            return int(self.op == "prod")
+        return self.input.lowest if self.op.endswith("max") else self.input.highest
+
+    def start(self, width: int = 1) -> tuple:
+        """Index 0 is right if no element beats the identity, for then all are equal."""
+        return self.state(self.accumulator.line(width)(self.identity), 0)
+
+    def state(self, value: Any, index: Any) -> tuple:
+        value = self.accumulator(value)
+        return (value, self.index.line(value.type.width)(index)) if self.finds_index else (value,)
+
+    def combine_values(self, kept: Any, new: Any) -> Any:
+        if self.op in ARITHMETIC:
+            return kept * new if self.op == "prod" else kept + new
+        return cj.maximum(new, kept) if self.op.endswith("max") else cj.minimum(new, kept)
+
+    def beats(self, new: Any, kept: Any) -> Any:
+        """NaN beats every number."""
+        no_better = new <= kept if self.op.endswith("max") else new >= kept
+        return ~no_better & ~cj.isnan(kept) if self.accumulator.is_float else ~no_better
+
+    def combine(self, earlier: tuple, later: tuple) -> tuple:
+        if not self.finds_index:
+            return (self.combine_values(earlier[0], later[0]),)
+        return _choose(self.beats(later[0], earlier[0]), later, earlier)
+
+    def combine_unordered(self, first: tuple, second: tuple) -> tuple:
+        if not self.finds_index:
+            return self.combine(first, second)
+        wins = self.beats(second[0], first[0]) | (~self.beats(first[0], second[0]) & (second[1] < first[1]))
+        return _choose(wins, second, first)
+
+    def finish(self, state: tuple, length: Any) -> Any:
+        return state[0] / length if self.op == "mean" else state[-1]
+
+
+def _choose(condition: Any, if_true: tuple, if_false: tuple) -> tuple:
+    return tuple(cj.select(condition, *pair) for pair in zip(if_true, if_false, strict=True))
+
+
+@cj.function
+def fold_runs(reduction: Reduction, length: Any, run: int, values_of: Callable, like: list) -> list:
+    """Combines the lists that values_of(start, stop) gives for each `run` elements, pairwise like a binary counter."""
+    type, count = like[0].type, len(like)
+    waiting = cj.local(type.scalar, 48 * count * type.width)
+    place = lambda level, item: (level * count + item) * type.width
+    runs, levels, values = ceil_div(length, run), 0, like
+    for index in range(runs):
+        values = values_of(index * run, min(index * run + run, length))
+        carries = cj.select(index == runs - 1, -1, index)
+        while levels > 0 and carries & 1:
+            levels, carries = levels - 1, carries >> 1
+            earlier = [waiting.load(place(levels, item), type.width) for item in range(count)]
+            values = list(map(reduction.combine_values, earlier, values))
+        if index < runs - 1:
+            for item, value in enumerate(values):
+                waiting.store(place(levels, item), value)
+            levels += 1
+    return values

@@ -1,0 +1,62 @@
+"""NumPy's rules for a reduction's axis and types, ending in the plain problem that every family solves."""
+
+import operator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import cubejit as cj
+from cubeops.parts import axes
+from cubeops.parts.axes import Axis
+from cubeops.parts.operands import Operand, dense_strides
+from cubeops.reductions.operations import ARITHMETIC, EXTREMES, Reduction
+
+
+class Problem(NamedTuple):
+    reduction: Reduction
+    length: int  # of the reduced axis
+    stride: int
+    kept: tuple[Axis, ...]  # with the strides of the input and the output; the input's closest elements come last
+
+    @property
+    def is_innermost(self) -> bool:
+        """Whether the reduced axis has the closest elements in memory."""
+        size, (stride, _) = self.kept[-1]
+        return size == 1 or (self.length > 1 and (not stride or 0 < abs(self.stride) <= abs(stride)))
+
+    @property
+    def input_bytes(self) -> int:
+        return axes.count(self.kept) * self.length * self.reduction.input.bytes
+
+
+def describe(x: Operand, op: str, axis: int, acc_dtype: Any, out_dtype: Any) -> tuple[Problem, tuple[int, ...]]:
+    """The problem, and the shape of its dense result."""
+    if op not in ARITHMETIC + EXTREMES:
+        raise ValueError(f"reduce has no operation {op!r}; it has {', '.join(ARITHMETIC + EXTREMES)}")
+    shape, strides = list(x.shape or [1]), list(x.strides or [1])
+    if not -len(shape) <= operator.index(axis) < len(shape):
+        raise np.exceptions.AxisError(axis, len(x.shape))
+    length, stride = shape.pop(axis), strides.pop(axis)
+    if not length and op in EXTREMES:
+        raise ValueError(f"cannot take the {op} of an empty axis")
+    kept = map(Axis, shape, zip(strides, dense_strides(shape), strict=True))
+    in_memory_order = sorted(kept, key=lambda each: (each.strides[0] != 0, -abs(each.strides[0])))
+    reduction = _reduction(op, x.type, length, acc_dtype, out_dtype)
+    return Problem(reduction, length, stride if length > 1 else 1, axes.merged(in_memory_order, 2)), tuple(shape)
+
+
+def _reduction(op: str, type: cj.Type, length: int, acc_dtype: Any, out_dtype: Any) -> Reduction:
+    if op in EXTREMES:  # they are exact in any accumulator that holds the input, so the caller's is not needed
+        accumulator, output = cj.u8 if type.is_bool else type, cj.i64 if op.startswith("arg") else type
+    else:
+        output = type if type.is_float else cj.f64 if op == "mean" else cj.u64 if type.kind == "u" else cj.i64
+        if acc_dtype is not None:
+            accumulator = cj.type_of(acc_dtype)
+        else:  # a wider output is asked for to gain precision or range
+            accumulator = cj.f64 if out_dtype is not None and cj.type_of(out_dtype) is cj.f64 else output
+        if accumulator.is_bool:
+            raise TypeError(f"the {op} cannot accumulate in bool")
+    if accumulator.is_half and (acc_dtype is None or op in EXTREMES):
+        accumulator = cj.f32
+    index = cj.i32 if length < 1 << 31 and accumulator.bits < 64 else cj.i64
+    return Reduction(op, type, accumulator, output if out_dtype is None else cj.type_of(out_dtype), index)
