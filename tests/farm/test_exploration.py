@@ -95,13 +95,16 @@ def test_cheap_refusals_do_not_use_up_patience():
     def picky(config):
         return bowl(config) if SPACE.index(config) % 13 == SPACE.index(BEST) % 13 else None
 
-    assert best(explore({"t": picky})[1]["t"]) == 1
+    history = explore({"t": picky})[1]["t"]
+    assert len(history) > 100
+    assert best(history) == 1
 
 
 def test_a_tunable_that_always_fails_is_dropped_and_sooner_if_that_is_dear():
     measures = {"good": bowl, "bad": lambda config: None}
     assert len(explore(measures)[1]["bad"]) == MAX_FAILURES
     assert len(explore(measures, failure_cost=5.0)[1]["bad"]) < 12
+    assert 30 < len(explore({"bad": measures["bad"]}, failure_cost=5.0)[1]["bad"]) < 60  # nothing else works
 
 
 def test_it_waits_for_feedback():

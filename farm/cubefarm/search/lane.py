@@ -25,6 +25,7 @@ FAIR_CHANCE = 8  # trials for a tunable that related searches hardly know, howev
 LAST_CHANCE = 2  # the least patience, however far behind
 CATCH_UP = 0.1  # behind another tunable, a gain must also close this share of the gap
 UNPROVEN_LAG = 2  # how far behind a tunable is taken to be while only others have worked
+PERSISTENCE = 4  # times the patience while nothing has worked, since the call would get no choice
 MAX_FAILURES = 128  # in a row, however cheap
 
 MIN_SHARE = 1 / 8  # of a fresh trial, for a success
@@ -135,7 +136,7 @@ class Lane:
     def _lag(self, lead: float) -> float:
         """How many times slower than the lead."""
         if self.best == math.inf:
-            return UNPROVEN_LAG if lead < math.inf else 1
+            return UNPROVEN_LAG if lead < math.inf else 1 / PERSISTENCE
         return math.exp(_log_ratio(self.best, lead))
 
     def _patience(self) -> float:
