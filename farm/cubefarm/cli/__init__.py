@@ -5,12 +5,15 @@ import sys
 
 import click
 
-from cubefarm.cli import caches, check, sweeps
+from cubefarm.cli import caches, check, interchange, report, sweeps
 from cubefarm.errors import BadInput
 from cubejit import MissingToolchain
 
 commands = click.Group(
-    commands=[sweeps.sweep, sweeps.devices, caches.show, caches.merge, check.check],
+    commands=[
+        *(sweeps.sweep, sweeps.devices, caches.show, caches.merge, check.check),
+        *(report.report, interchange.import_calls, interchange.export),
+    ],
     help="Tune kernels on every device that you have, and ship one cache file.",
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )

@@ -7,6 +7,7 @@ import time
 from pathlib import Path
 
 from cubefarm.cli.progress import Progress
+from cubefarm.cli.report import write_sweep_report
 from cubefarm.cli.tables import choices_table, duration
 from cubefarm.engine.farm import Farm
 from cubefarm.project import search_in
@@ -41,9 +42,11 @@ def run_sweep(file: Path, out: Path, options: Options, kind: str | None, threads
             print(
                 f"Interrupted. {out / folder.CACHE_NAME} has the finished calls; run again to go on.", file=sys.stderr
             )
+            write_sweep_report(results, measured=bool(driver.trials), in_a_hurry=True)
             return INTERRUPTED
         finally:
             results.write_cache()
+        write_sweep_report(results, measured=bool(driver.trials))
     all_chosen = _print_summary([str(call) for _, call in calls], driver, results.journal)
     work = "".join(f"; {name} tried {count} variants" for name, count in sorted(driver.trials.items())[:8])
     print(f"\nWrote {out / folder.CACHE_NAME} in {duration(time.monotonic() - start)}{work or '; all was up to date'}.")

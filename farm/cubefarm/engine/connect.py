@@ -14,7 +14,6 @@ from cubefarm.errors import BadInput
 _QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # else `uv run` makes Ray upload the current folder
-    "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
 }
 _CLOSED = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # despite its name, the switch to loopback; read when Ray is imported
@@ -38,7 +37,8 @@ _NO_AGENTS = {
 
 
 @cache
-def _closed_ray() -> Any:
+def closed_ray() -> Any:
+    """The ray module, set so that whatever it starts is closed. It must not have been imported yet."""
     os.environ.update(_QUIET | _CLOSED, RAY_AUTH_TOKEN=secrets.token_hex(32))
     import ray
     from ray._private import accelerators, node, services
@@ -59,7 +59,7 @@ def _closed_ray() -> Any:
 
 @contextmanager
 def embedded_ray(cpus: int, gpus: int) -> Iterator[None]:
-    ray = _closed_ray()
+    ray = closed_ray()
     # The folder is private, and short enough for the paths of Ray's sockets.
     with tempfile.TemporaryDirectory(prefix="cubefarm-", dir="/tmp", ignore_cleanup_errors=True) as folder:
         try:

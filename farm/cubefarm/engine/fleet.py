@@ -18,6 +18,7 @@ from cubefarm.station.settings import Settings
 from cubefarm.workers import Employer, WorkerLost
 
 _POLL_SECONDS, _PING_SECONDS, _SILENT_SECONDS, _SURVEY_SECONDS = 1.0, 2.0, 15.0, 60.0
+_GPUS_ASKED_FOR = 64  # of a cluster that has none yet; its max_workers is the real limit
 _ATTEMPTS = 5  # in a row, to put a working actor in a seat
 
 
@@ -61,6 +62,9 @@ class Fleet:
         depot = _remote(DepotActor, ray.get_runtime_context().get_node_id()).remote()
         seen: set[str] = set()
         sites: dict[str, site.Site] = {}
+        # Tasks that wait for a GPU make an autoscaler start workers and, unlike a request, they end with the driver.
+        scaling_up = self.kind == "cuda" and not cluster_has_gpu()
+        demand = [ray.remote(num_gpus=1)(lambda: None).remote() for _ in range(_GPUS_ASKED_FOR * scaling_up)]
         async with asyncio.TaskGroup() as tasks:
             while True:
                 new = [node for node in ray.nodes() if node["Alive"] and node["NodeID"] not in seen]
@@ -80,6 +84,8 @@ class Fleet:
                         tasks.create_task(self._lend(node["NodeID"], depot))
                 if new and not any(offer.devices for offer in sites.values()):
                     driver.on_notice(f"waiting for a node with a {self.kind} device")
+                while demand and cluster_has_gpu():
+                    ray.cancel(demand.pop())
                 await asyncio.sleep(_POLL_SECONDS)
 
     async def devices(self, notice: Callable[[str], None]) -> dict[str, list[Device]]:

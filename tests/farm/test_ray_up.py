@@ -1,0 +1,105 @@
+"""The shipped cluster files, and a real `ray up` on three hosts in network namespaces."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from cubefarm.sweep.journal import Journal
+
+ROOT = Path(__file__).parents[2]
+OPS = """
+import pathlib, time
+import numpy as np
+import cubefarm as cf
+import cubejit as cj
+from helper import PAUSE
+
+double = cf.TunableSet("double", reference=lambda x: x * 2)
+kernel = cj.Source("native/double.cpp", "twice")
+
+@double.tunable(space={"UNROLL": [1, 2], "wait": range(1, 25)})
+def native(x, UNROLL, wait):
+    time.sleep(0 if (pathlib.Path.home() / "hurry").exists() else PAUSE)
+    y = np.empty_like(x)
+    kernel.launch(y, x, len(x), defines={"UNROLL": UNROLL})
+    return y
+"""
+# The sweep starts before the workers have joined, and has far more work than the head can do meanwhile.
+SCRIPT = """
+cd checkout
+ray up -y --disable-usage-stats cluster.yaml
+ray rsync-up cluster.yaml ../mine/ '~/mine/'
+ray exec cluster.yaml 'cubefarm sweep mine/calls.txt --out results --address auto --exhaustive' >../log 2>&1 &
+sweep=$!
+await() { until grep -q "$1" ../log; do kill -0 $sweep; sleep 1; done; }
+await '10.88.0.3 cpu.* [1-9][0-9]* tried'
+await '10.88.0.4 cpu.* [1-9][0-9]* tried'
+ip link set cable4 down
+await 'was lost'
+for n in 2 3; do
+    ssh -i ~/.ssh/cubefarm -o StrictHostKeyChecking=no 10.88.0.$n 'touch ~/hurry; ls ~/.cache/cubejit' >../built$n
+done
+wait $sweep
+ray rsync-down cluster.yaml '~/results/' ../out/
+ray down -y cluster.yaml
+"""
+
+
+@pytest.mark.parametrize("name", ["cluster.yaml", "cluster/aws.yaml"])
+def test_a_cluster_file_fits_rays_schema_and_is_safe(name):
+    import yaml
+    from ray.autoscaler._private.util import validate_config
+
+    config = yaml.safe_load((ROOT / name).read_text())
+    if config["provider"]["type"] == "aws":
+        validate_config(config)
+        assert config["available_node_types"]["gpu"]["min_workers"] == 0
+    for role in ("head", "worker"):
+        assert "RAY_AUTH_MODE=token RAY_USAGE_STATS_ENABLED=0" in config[f"{role}_start_ray_commands"][-1]
+
+
+def why_no_hosts():
+    if missing := [tool for tool in ("/usr/sbin/sshd", "ssh", "rsync", "ip", "unshare") if not shutil.which(tool)]:
+        return f"needs {', '.join(missing)}"
+    if os.geteuid() or subprocess.run(["unshare", "--net", "--pid", "--fork", "--mount-proc", "true"]).returncode:
+        return "needs root, and namespaces"
+    return None
+
+
+@pytest.mark.slow
+def test_a_users_module_is_swept_on_three_hosts_through_a_cut_link(project):
+    if reason := why_no_hosts():
+        pytest.skip(reason)
+    shutil.copytree(ROOT, project.path / "checkout", ignore=shutil.ignore_patterns(".*", "results"))
+    for placeholder, value in {
+        "HEAD_ADDRESS": "10.88.0.2",
+        "WORKER_ADDRESS": "10.88.0.3, 10.88.0.4",
+        "SSH_USER": "root",
+    }.items():
+        project.edit("checkout/cluster.yaml", placeholder, value)
+    project.write("mine/ops.py", OPS)
+    project.write("mine/helper.py", "PAUSE = 0.1")
+    project.write(
+        "mine/native/double.cpp",
+        '#include "two.h"\nvoid twice(float* y, float* x, int n) { while (n--) y[n] = TWO * x[n]; }',
+    )
+    project.write("mine/native/two.h", "#define TWO 2")
+    project.write("mine/calls.txt", "".join(f"ops.double(f32[{n}])\n" for n in range(1, 41)))
+
+    path = f"{Path(sys.executable).parent}:{os.environ['PATH']}:/usr/sbin"
+    result = project.run(
+        sys.executable, Path(__file__).parent / "hosts/network.py", project.path, SCRIPT, PATH=path, status=None
+    )
+    assert result.returncode == 0, result.stdout + result.stderr + (project.path / "log").read_text()
+
+    assert len(project.entries()) == 40
+    journal = Journal(project.path / "out/journal.msgpack")
+    batches = [batch for subject in journal.subjects() for batch in journal.batches(subject)]
+    assert {batch.worker.split()[0] for batch in batches} == {"10.88.0.2", "10.88.0.3", "10.88.0.4"}
+    assert [outcome.status for batch in batches for outcome in batch.outcomes] == ["ok"] * 40 * 48
+    built = [name for n in (2, 3) for name in (project.path / f"built{n}").read_text().split() if name.endswith(".so")]
+    assert len(built) == len(set(built)) == 3  # once a cluster, the guarded allocator included
