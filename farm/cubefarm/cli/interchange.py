@@ -1,0 +1,56 @@
+"""The commands that read and write other tools' files."""
+
+import sys
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import click
+
+from cubefarm.cache import Cache
+from cubefarm.cli.caches import FILE, entry_fields, latest_entries
+from cubefarm.errors import BadInput
+from cubefarm.interchange.exports import formats
+
+_FORMATS = formats()
+
+
+@click.command("import")
+@click.argument("files", nargs=-1, required=True, type=FILE, metavar="FILE...")
+def import_calls(files: tuple[Path, ...]) -> None:
+    """Print the calls in PyTorch TunableOp files, one a line, which makes a sweep file."""
+    from cubefarm.interchange.tunableop import NoCounterpart, read_rows
+
+    rows = [row for file in files for row in read_rows(file)]
+    reasons = Counter(row.reason for row in rows if isinstance(row, NoCounterpart))
+    for call in dict.fromkeys(str(row) for row in rows if not isinstance(row, NoCounterpart)):
+        print(call)
+    if reasons:
+        print(f"No counterpart for {reasons.total()} of {len(rows)} rows:", file=sys.stderr)
+    for reason, count in reasons.most_common():
+        print(f"  {count}: {reason}", file=sys.stderr)
+
+
+@click.command()
+@click.argument("cache", type=FILE)
+@click.option("--format", "name", type=click.Choice(list(_FORMATS), False), default="csv", show_default=True)
+@click.option("--out", type=FILE, help="csv: a file, else standard output. vllm: a folder, else the current one.")
+@click.option("--match", multiple=True, metavar="TEXT", help="Only entries with this in their call or device.")
+def export(cache: Path, name: str, out: Path | None, match: tuple[str, ...], **options: Any) -> None:
+    """Write a cache's choices in another tool's format."""
+    own = {str(option.name): options.pop(str(option.name)) for option in _FORMATS[name].OPTIONS}
+    if foreign := [option for option, value in options.items() if value is not None]:
+        raise BadInput(f"--{foreign[0].replace('_', '-')} does not apply to --format {name}")
+    refuse_overwriting(cache, out)
+    entries = [e for e in latest_entries(Cache.read(cache)) if all(text in f"{e.call} {e.device}" for text in match)]
+    if match and not entries:
+        raise BadInput(f"no call or device in {cache} has {' and '.join(map(repr, match))}")
+    _FORMATS[name].export([entry_fields(entry) | {"model": entry.device.model} for entry in entries], out, **own)
+
+
+export.params += [option for module in _FORMATS.values() for option in module.OPTIONS]
+
+
+def refuse_overwriting(cache: Path, out: Path | None) -> None:
+    if out and out.resolve() == cache.resolve():
+        raise BadInput(f"--out would overwrite {cache}")

@@ -1,0 +1,16 @@
+"""The formats of `cubefarm export`. Each module here is one, under its own name, and has two things:
+
+- `OPTIONS`, the click options that only it takes;
+- `export(rows, out, **options)`, which writes the rows. `out` is the path that the user gave, or None.
+"""
+
+import importlib
+import pkgutil
+from types import ModuleType
+from typing import Any
+
+Row = dict[str, Any]  # an entry as `cubefarm show --json` prints it, with its device's "model"
+
+
+def formats() -> dict[str, ModuleType]:
+    return {found.name: importlib.import_module(f"{__name__}.{found.name}") for found in pkgutil.iter_modules(__path__)}

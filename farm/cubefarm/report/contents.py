@@ -1,0 +1,110 @@
+"""The page's data. web/model.js reads it. Counts are exact; lists of outcomes are sampled to keep it small."""
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterator, Sequence
+from typing import Any
+
+from cubefarm.cache import Entry
+from cubefarm.jobs import Outcome, Status
+from cubefarm.report.timeline import Span, Timeline
+from cubefarm.report.trials import current_outcomes, evenly, timed_trials
+from cubefarm.sweep.journal import Batch, Journal, Subject, Verdict
+from cubefarm.tunable import Variant
+
+MAX_OUTCOMES = 120_000  # shared among the calls
+_MIN_ROOM, _MAX_ROOM = 8, 2_000  # for one call's outcomes
+_MESSAGE_CHARACTERS = 300_000  # for each status of each tunable, so that a common failure never hides a rare one
+
+
+class _Numbering(dict):
+    """Gives each distinct value a number, so that the page holds it once."""
+
+    def __missing__(self, value: Hashable) -> int:
+        self[value] = len(self)
+        return self[value]
+
+
+def page_contents(entries: Sequence[Entry], journal: Journal | None) -> dict[str, Any]:
+    chosen = {(entry.call, entry.device): entry for entry in entries}
+    subjects = list(dict.fromkeys([*chosen, *(journal.subjects() if journal else [])]))
+    writer = _CallWriter(room=min(max(MAX_OUTCOMES // max(len(subjects), 1), _MIN_ROOM), _MAX_ROOM))
+    timeline = Timeline()
+
+    def batches(place: int) -> Iterator[Batch]:
+        for batch in journal.batches(subjects[place]) if journal else ():
+            timeline.add(batch.worker, Span(batch.start, batch.end, place, batch.final))
+            yield batch
+
+    verdicts = journal.verdicts if journal else {}
+    calls = [
+        writer.call(subject, chosen.get(subject), verdicts.get(subject), current_outcomes(batches(place)))
+        for place, subject in enumerate(subjects)
+    ]
+    return {
+        "measured": max((entry.measured for entry in entries), default=None),
+        "calls": calls,
+        "texts": list(writer.texts),
+        "families": list(writer.families),
+        "variants": list(writer.variants),
+        "timeline": timeline.contents(),
+    }
+
+
+class _CallWriter:
+    def __init__(self, room: int) -> None:
+        self._room = room
+        self.texts, self.families, self.variants = _Numbering(), _Numbering(), _Numbering()
+        self._characters: Counter[tuple[str, str]] = Counter()
+
+    def call(self, subject: Subject, entry: Entry | None, verdict: Verdict | None, outcomes: list[Outcome]) -> dict:
+        failed = defaultdict(list)
+        for outcome in outcomes:
+            if outcome.status != Status.OK:
+                failed[outcome.tunable, outcome.status].append(outcome)
+        failures = sum(map(len, failed.values()))
+        # Failures and timings share the room in proportion, so that if all fit, all are kept.
+        failure_room = self._room * failures // max(len(outcomes), 1)
+        trials = timed_trials(outcomes, max(self._room - failure_room, _MIN_ROOM))
+        return {
+            "text": subject[0],
+            "device": self.texts[str(subject[1])],
+            **(self._entry(entry) if entry else {}),
+            "error": self.texts[verdict.error] if verdict and verdict.error and not entry else None,
+            "notes": [self.texts[note] for note in verdict.notes] if verdict else [],
+            "timed": len(outcomes) - failures,
+            "trials": [(self._variant(t.outcome.variant), _micro(t.seconds), _short(t.spent)) for t in trials],
+            "failures": [self._failures(alike, failure_room * len(alike) // failures) for alike in failed.values()],
+        }
+
+    def _entry(self, entry: Entry) -> dict[str, Any]:
+        choices = [(self._variant(c.variant), _micro(c.seconds), _short(c.spread), c.serves_key) for c in entry.choices]
+        return {
+            "choices": choices,
+            "default": _micro(entry.default_seconds),
+            "reference": _micro(entry.reference_seconds),
+            "caches": entry.caches,
+        }
+
+    def _failures(self, alike: list[Outcome], room: int) -> tuple[str, int, list]:
+        cases = [(self._variant(outcome.variant), self._message(outcome)) for outcome in evenly(alike, room)]
+        return alike[0].status, len(alike), cases
+
+    def _message(self, outcome: Outcome) -> int | None:
+        """Whole, or not at all."""
+        if outcome.message not in self.texts:
+            if self._characters[outcome.tunable, outcome.status] > _MESSAGE_CHARACTERS:
+                return None
+            self._characters[outcome.tunable, outcome.status] += len(outcome.message)
+        return self.texts[outcome.message]
+
+    def _variant(self, variant: Variant) -> int:
+        family = self.families[variant.tunable, *variant.config]
+        return self.variants[family, *map(str, variant.config.values())]
+
+
+def _micro(seconds: float | None) -> float | None:
+    return _short(seconds * 1e6) if seconds else None
+
+
+def _short(number: float) -> float:
+    return float(f"{number:.5g}")

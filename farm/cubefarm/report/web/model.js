@@ -1,0 +1,64 @@
+// The data that contents.py wrote, as objects. Kernels' times are in microseconds, and time spent is in seconds.
+
+const contents = JSON.parse(document.getElementById("contents").textContent);
+
+const sum = (numbers) => numbers.reduce((total, number) => total + number, 0);
+const least = (numbers) => numbers.reduce((a, b) => Math.min(a, b), Infinity);
+const most = (numbers) => numbers.reduce((a, b) => Math.max(a, b), -Infinity);
+const distinct = (values) => [...new Set(values)];
+const geometricMean = (ratios) => (ratios.length ? Math.exp(sum(ratios.map(Math.log)) / ratios.length) : null);
+
+function grouped(items, keyOf) {
+  const groups = new Map();
+  for (const item of items) {
+    const key = keyOf(item);
+    if (!groups.has(key)) groups.set(key, []);
+    groups.get(key).push(item);
+  }
+  return groups;
+}
+
+const largestFirst = (groups) => [...groups].sort(([, a], [, b]) => b.length - a.length);
+
+function variantAt(place) {
+  const [family, ...values] = contents.variants[place];
+  const [tunable, ...names] = contents.families[family];
+  const settings = names.map((name, n) => `${name}=${values[n]}`).join(" ");
+  const config = new Map(names.map((name, n) => [name, values[n]]));
+  return { tunable, config, settings, text: `${tunable} ${settings}`.trim() };
+}
+
+const calls = contents.calls.map((call) => {
+  const choices = (call.choices ?? []).map(([place, time, spread, servesKey]) => ({ ...variantAt(place), time, spread, servesKey }));
+  const [winner] = choices;
+  const failures = call.failures.map(([status, count, cases]) => ({ status, count, cases, tunable: variantAt(cases[0][0]).tunable }));
+  return {
+    ...call, choices, winner, failures,
+    op: call.text.split("(")[0],
+    device: contents.texts[call.device],
+    error: contents.texts[call.error],
+    notes: call.notes.map((note) => contents.texts[note]),
+    overDefault: call.default && call.default / winner.time,
+    overReference: call.reference && call.reference / winner.time,
+    tried: call.timed + sum(failures.map((failure) => failure.count)),
+    listed: call.trials.length + sum(failures.map((failure) => failure.cases.length)),
+    faults: sum(failures.filter(isFault).map((failure) => failure.count)),
+  };
+});
+
+// A variant that declines a call has done nothing wrong.
+function isFault(failure) {
+  return failure.status !== "unsupported";
+}
+
+const trialsOf = (call) => call.trials.map(([place, time, spent]) => ({ ...variantAt(place), time, spent }));
+const devices = distinct(calls.map((call) => call.device));
+const onDevice = (call) => (devices.length > 1 ? ` on ${call.device}` : "");
+
+// Colours are style attributes. Those that win most get the first, which differ most.
+const colourAt = (place) => `--colour: var(--c${place % 10})`;
+const tunables = distinct([
+  ...largestFirst(grouped(calls.filter((call) => call.winner), (call) => call.winner.tunable)).map(([name]) => name),
+  ...contents.families.map(([name]) => name),
+]);
+const tunableColour = (name) => colourAt(tunables.indexOf(name));
