@@ -4,12 +4,13 @@ from collections.abc import Callable, Iterable, Iterator
 from operator import index
 from typing import Any
 
-from cubejit.ir.builder import emit
+from cubejit.ir.builder import builder, emit
 from cubejit.ir.nodes import Op, Value, portable
-from cubejit.ir.types import i8, make_type
-from cubejit.ops.casts import integer, unify
+from cubejit.ir.types import i8, i64, make_type
+from cubejit.ops.arithmetic import minimum
+from cubejit.ops.casts import integer, select, unify
 
-__all__ = ["fold_lanes", "line", "permute"]
+__all__ = ["first_lane", "fold_lanes", "line", "permute"]
 
 _LANE = portable("lane", "{0}[{1}]")
 _PERMUTE = Op(
@@ -22,6 +23,9 @@ _PERMUTE = Op(
 #define PERMUTE(Indices, a, b, ...) __builtin_shuffle(a, b, Indices{__VA_ARGS__})
 #endif""",
 )
+_BYTE_SIGNS = Op("first_lane", cpu='asm("vpmovmskb %1, %k0" : "=r"({r}) : "x"({0}));')
+_BYTE_SIGNS_AVX512 = Op("first_lane", cpu='asm("vpmovb2m %1, %0" : "=k"({r}) : "v"({0}));')
+_LOWEST_BIT = Op("first_lane", cpu="{0} ? __builtin_ctzll({0}) / {lane_bytes} : {width}")
 
 
 def line(scalars: Iterable[Any]) -> Any:
@@ -57,6 +61,18 @@ def fold_lanes(combine: Callable[[Any, Any], Any], value: Value) -> Any:
     while distance := distance // 2:
         value = combine(value, permute(value, value, [lane ^ distance for lane in range(width)]))
     return _lane(value, 0)
+
+
+def first_lane(condition: Any) -> Any:
+    """The index of the first lane that is true, or the width if none is."""
+    type, target = condition.type, builder().target
+    if not type.is_bool:
+        raise TypeError(f"first_lane takes bools, not {type}")
+    if "avx2" in target.features and 16 <= type.bytes <= target.line_bytes:
+        signs = emit(_BYTE_SIGNS_AVX512 if type.bytes == 64 else _BYTE_SIGNS, i64, condition)
+        return emit(_LOWEST_BIT, i64, signs, lane_bytes=type.bits // 8, width=type.width)
+    lanes = line(map(make_type("i", type.bits), range(type.width)))
+    return i64(fold_lanes(minimum, select(condition, lanes, type.width)))
 
 
 def _lane(value: Value, lane: Any) -> Value:

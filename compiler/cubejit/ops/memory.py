@@ -33,7 +33,7 @@ _LOAD_PART = {
     "scalar": portable("load", "{2} > 0 ? {array}[{0}] : {1}"),
     "lanes": Op(
         "load",
-        cpu=_LOAD_WHOLE_OR + "{{ {V} part = {1}; copy_lanes(({S}*)&part, {array} + {0}, {2}); {r} = part; }};",
+        cpu=_LOAD_WHOLE_OR + "{{ {V} part = {1}; copy_lanes(({S}*)&part, ({S}*){array} + {0}, {2}); {r} = part; }};",
         cuda="LANES({width}) {r}[lane] = lane < {2} ? {array}[{0} + lane] : {1}[lane];",
         cpu_support=_COPY_LANES,
     ),
@@ -52,7 +52,7 @@ _STORE_PART = {
     "scalar": portable("store", "if ({2} > 0) {array}[{0}] = {1};"),
     "lanes": Op(
         "store",
-        cpu=_STORE_WHOLE_OR + "{{ {V} part = {1}; copy_lanes({array} + {0}, ({S}*)&part, {2}); }};",
+        cpu=_STORE_WHOLE_OR + "{{ {V} part = {1}; copy_lanes(({S}*){array} + {0}, ({S}*)&part, {2}); }};",
         cuda="LANES({width}) if (lane < {2}) {array}[{0} + lane] = {1}[lane];",
         cpu_support=_COPY_LANES,
     ),

@@ -54,11 +54,14 @@ def dots_matmul(
 @cj.function
 def _multiply(a_rows: list[Matrix], b_columns: list[Matrix], depth: Any, line: cj.Type) -> list:
     totals = zeros(line, len(a_rows), len(b_columns))
-    whole = depth & -line.width
-    for step in range(0, whole, line.width):
+    head = cj.select(depth < 8 * line.width, 0, b_columns[0].to_alignment(line.width))
+    tail = depth - (depth - head) % line.width
+    for step in range(head, tail, line.width):
         totals = _add_step(totals, a_rows, b_columns, step, None, line)
-    if whole < depth:
-        totals = _add_step(totals, a_rows, b_columns, whole, depth - whole, line)
+    for end in range(2):
+        count = cj.select(end, depth - tail, head)
+        if count > 0:
+            totals = _add_step(totals, a_rows, b_columns, end * tail, count, line)
     return totals
 
 

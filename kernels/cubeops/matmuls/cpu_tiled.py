@@ -15,6 +15,7 @@ from cubeops.parts.operands import even_block, round_up
 # Shared arrays are sized for these, so that block sizes need not be comptime. Pages never used cost nothing.
 MAX_DEPTH, MAX_PACKED_BYTES = 1024, 1 << 20
 MAX_STAGED_ROWS, MAX_STAGED_COLUMNS = 256, 384
+_STEPS_TO_HIDE_A_MISS, _ROWS_AHEAD = 64, 6
 
 
 class Tile(NamedTuple):
@@ -91,6 +92,10 @@ def tiled_matmul(
             a_rows = _rows_of_tile(a.at(row, start), min(rows - row, tile.rows), steps, tile, line)
             for column in range(0, columns, tile.columns):
                 panel = Matrix(panels, column * depth, tile.columns, 1) if packs else b.at(start, column)
+                if steps >= _STEPS_TO_HIDE_A_MISS:
+                    for index in range(tile.rows):
+                        for at in cj.unroll(0, tile.columns + 1, tile.width):
+                            sums.prefetch(row + index, column + at, level=2)
                 totals = _multiply(a_rows, panel, steps, None if packs else columns - column, tile, line)
                 _add_to(sums.at(row, column), totals, rows - row, columns - column, start == 0)
 
@@ -106,6 +111,9 @@ def _multiply(a_rows: list[Matrix], panel: Matrix, steps: Any, columns: Any, til
     for step in range(steps):
         lines = [line(panel.load(step, at, tile.width, None if columns is None else columns - at)) for at in starts]
         totals = add_outer_product(totals, lambda index: a_rows[index].load(0, step), lines)
+        if columns is not None:  # the hardware follows only a few rows at once
+            for at in starts:
+                panel.prefetch(step, at + 2 * tile.columns, level=2)
     return totals
 
 
@@ -162,6 +170,7 @@ def _for_each_line(source: Matrix, rows: Any, columns: Any, padded: Any, line: c
     if source.has_dense_rows or not source.transposed.has_dense_rows:
         for row in range(rows):
             for column in range(0, padded, width):
+                source.prefetch(row + _ROWS_AHEAD, column)
                 put(row, column, line(source.load(row, column, width, columns - column)))
     else:
         for column in range(0, padded, width):

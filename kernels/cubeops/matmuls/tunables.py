@@ -35,12 +35,21 @@ def cpu_default(a: Array, b: Array) -> Array:
     return run(heuristics.on_cpu, a, b, {})
 
 
-@matmul.tunable(device="cpu", space={"lines": [3, 4], "depth": [384, 768], "columns": [96, 384], "swap": [False, True]})
+_PACKINGS = [
+    {"lines": lines, "depth": depth, "columns": columns, "swap": False}
+    for lines in (3, 4)
+    for depth, columns in ((128, 768), (384, 384), (768, 192))
+]
+# Swapped, a is what gets packed, and b is read in place: the better way if b is a large transposed weight.
+_SWAPPED_PACKING = {"lines": 4, "depth": 768, "columns": 192, "swap": True}
+
+
+@matmul.tunable(device="cpu", space=[*_PACKINGS, _SWAPPED_PACKING])
 def cpu_packed(a: Array, b: Array, **config: Any) -> Array:
     return run(cpu_tiled.packed, a, b, config)
 
 
-@matmul.tunable(device="cpu", space={"lines": [3, 4], "depth": [8, 16, 64], "columns": [4096]})
+@matmul.tunable(device="cpu", space={"lines": [3, 4], "depth": [8, 32, 512], "columns": [4096]})
 def cpu_streamed(a: Array, b: Array, **config: Any) -> Array:
     return run(cpu_tiled.streamed, a, b, config)
 

@@ -53,6 +53,13 @@ class Matrix(NamedTuple):
             for lane in range(width)
         )
 
+    def to_alignment(self, width: int) -> Any:
+        """How many elements come before the first aligned line. A load that straddles two cache lines costs double."""
+        return -self.data.address(self.start) // self.data.type.bytes % width
+
+    def prefetch(self, row: Any, column: Any, level: int = 1) -> None:
+        self.data.prefetch(self.offset(row, column), level)
+
     @cj.function
     def store(self, row: Any, column: Any, line: Any, available: Any = None) -> None:
         start, width = self.offset(row, column), line.type.width

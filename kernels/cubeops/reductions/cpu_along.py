@@ -7,11 +7,12 @@ import cubejit as cj
 from cubeops.parts import axes, host
 from cubeops.parts.lanes import fold_each, fold_pairwise
 from cubeops.parts.matrix import Matrix
+from cubeops.parts.operands import round_up
 from cubeops.reductions.cpu_layout import GATHERED_WIDTH, Layout
-from cubeops.reductions.operations import STEPS_A_RUN, Reduction, fold_runs
+from cubeops.reductions.operations import EXTREMES, STEPS_A_RUN, Reduction, fold_runs
 from cubeops.reductions.problem import Problem
 
-_LINES_A_SEARCH = 32  # which must count in an i8
+_FEWEST_LINES_A_PART, _MOST_PARTS = 32, 32
 
 
 def along(problem: Problem, threads: int, *, rows: int, lines: int) -> cj.Launch:
@@ -23,7 +24,7 @@ def along(problem: Problem, threads: int, *, rows: int, lines: int) -> cj.Launch
     if problem.stride != 1:
         width, rows, lines = min(width, GATHERED_WIDTH), 1, 2
     fewer_rows = max(1, min(rows, width, cf.anchor(axes.count(problem.kept), base=4)))
-    lines = min(lines * rows // fewer_rows, max(lines, 4))
+    lines = min(lines * rows // fewer_rows, 8)
     layout = Layout.of(problem, threads, fewer_rows, max(problem.kept[-1].size, 1), along=True)
     return reduce_along.bind(
         cubes=layout.cubes, layout=layout, reduction=reduction, rows=fewer_rows, lines=lines, width=width
@@ -66,6 +67,10 @@ def _scan(reduction: Reduction, group: list[Matrix], start: Any, stop: Any, line
     combine = reduction.combine_values
     load = lambda row, at, count: reduction.accumulator(row.load(0, at, width, count, reduction.identity))
     totals = [[reduction.start(width)[0]] * lines] * len(group)
+    if reduction.op in EXTREMES and group[0].has_dense_rows and len(group) == 1:
+        # Seeing an element twice does no harm here, so one extra load lets the others be aligned.
+        totals = [[load(group[0], start, stop - start), *totals[0][1:]]]
+        start = min(start + group[0].at(0, start).to_alignment(width), stop)
     whole = stop - (stop - start) % (lines * width)
     for at in range(start, whole, lines * width):
         totals = [
@@ -83,8 +88,9 @@ def _best_parts(reduction: Reduction, scan: Any, length: Any, rows: int, width: 
     """Each row's extreme, and the start of the first part that has it. Only that part need be searched for it."""
     best, starts = reduction.start(width)[0], cj.local(cj.i64, rows)
     firsts = [cj.i64(0)] * rows
-    for start in range(0, length, _LINES_A_SEARCH * width):
-        found = fold_each(reduction.combine_values, scan(start, min(start + _LINES_A_SEARCH * width, length)))
+    part = round_up(length // _MOST_PARTS + 1, _FEWEST_LINES_A_PART * width)
+    for start in range(0, length, part):
+        found = fold_each(reduction.combine_values, scan(start, min(start + part, length)))
         firsts = [cj.select(reduction.beats(found[at], best[at]), start, first) for at, first in enumerate(firsts)]
         best = reduction.combine_values(best, found)
     for at, first in enumerate(firsts):
@@ -95,14 +101,9 @@ def _best_parts(reduction: Reduction, scan: Any, length: Any, rows: int, width: 
 @cj.function
 def _find(reduction: Reduction, row: Matrix, value: Any, start: Any, length: Any, width: int) -> Any:
     """The index of the first element, from `start` on, that is the value or NaN."""
-    count = cj.type_of(f"i{reduction.accumulator.bits}")
-    first_step, step = count.line(width)(count.highest), count.line(width)(0)
-    for at in range(start, min(start + _LINES_A_SEARCH * width, length), width):
+    for at in range(start, length, width):
         line = reduction.accumulator(row.load(0, at, width, length - at, reduction.identity))
-        first_step = min(first_step, cj.select((line == value) | cj.isnan(line), step, count.highest))
-        step += 1
-    lanes = cj.line(map(count, range(width)))
-    if count.highest >= _LINES_A_SEARCH * width + width:
-        return start + cj.fold_lanes(cj.minimum, min(first_step, _LINES_A_SEARCH) * width + lanes)
-    least = cj.fold_lanes(cj.minimum, first_step)
-    return start + cj.i64(least) * width + cj.fold_lanes(cj.minimum, cj.select(first_step == least, lanes, width))
+        lane = cj.first_lane((line == value) | cj.isnan(line))
+        if lane < width:
+            return at + lane
+    return 0  # another thread changed the input

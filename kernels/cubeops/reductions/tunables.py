@@ -54,7 +54,7 @@ def cpu_default(x: Array, op: str, axis: int, **types: Any) -> Array:
     return run(heuristics.on_cpu, x, op, axis, types)
 
 
-@reduce.tunable(device="cpu", space=[{"rows": 1, "lines": 4}, {"rows": 4, "lines": 2}, {"rows": 8, "lines": 1}])
+@reduce.tunable(device="cpu", space=[{"rows": 1, "lines": 8}, {"rows": 4, "lines": 2}, {"rows": 8, "lines": 1}])
 def cpu_along(x: Array, op: str, axis: int, **options: Any) -> Array:
     return run(along, x, op, axis, options)
 

@@ -1,0 +1,60 @@
+"""What reaches the driver. CuPy cannot run on a stand-in driver, so its arrays are stand-ins too."""
+
+import subprocess
+from pathlib import Path
+
+SCRIPT = """
+import sys
+from types import SimpleNamespace as Namespace
+import numpy as np
+
+class GpuArray:
+    dtype, itemsize, ndim, shape, strides = np.dtype("f4"), 4, 1, (9,), (8,)
+    def __init__(self, address):
+        self.data, self.device = Namespace(ptr=address), Namespace(id=0)
+
+sys.modules["cupy"] = Namespace(ndarray=GpuArray, cuda=Namespace(get_current_stream=lambda gpu: Namespace(ptr=77)))
+import cubejit as cj
+
+@cj.kernel
+def copy(x: cj.Tensor, count: cj.i32, out: cj.Tensor, room: cj.comptime = 4):
+    stage = cj.shared(cj.f32, room)
+    stage.store(0, x.load(0, 4))
+    out[count] = stage[count]
+
+def attempt(action):
+    try:
+        action()
+    except (cj.Unsupported, TypeError) as error:
+        print(type(error).__name__, error, flush=True)
+
+x, out = GpuArray(1024), GpuArray(2052)
+copy.launch(x, 5, out, cubes=(2, 3), units=64)
+copy.launch(x, 5, out, cubes=0, units=64)
+attempt(lambda: copy.launch(out, 5, x, units=64))
+attempt(lambda: copy.launch(x, 5, np.zeros(9, "f4")))
+attempt(lambda: copy.launch(x, 5, out, units=1024))
+attempt(lambda: copy.launch(x, 5, out, room=32000))
+attempt(lambda: copy.launch(x, 5, out, cubes=(1, 70000), units=64))
+source = cj.Source("user.cu", "user")
+source.launch(x, *map(np.int64, range(6)), grid=2, block=(4, 8), shared_bytes=16)
+attempt(lambda: source.launch(x, 1, grid=1, block=1))
+"""
+EXPECTED = [
+    "kernel_copy 2,3,1 64,1,1 shared=128 stream=77 2 3 1 5 1024 2052 9",
+    "Unsupported copy needs `x` aligned to 16 bytes",
+    "TypeError the arrays of copy must be on one device, not `x` on GPU 0, `out` on the host",
+    "Unsupported kernel_copy has registers for 512 threads",
+    "Unsupported kernel_copy can have 100000 bytes of shared memory",
+    "Unsupported a grid of (1, 70000, 1)",
+    "user 2,1,1 4,8,1 shared=16 stream=77 1024 0 1 2 3 4 5",
+    "TypeError argument 2 of user is a builtins.int",
+]
+
+
+def test_launches_reach_the_driver(python, tmp_path):
+    stand_in, library = Path(__file__).with_name("stand_in_libcuda.cpp"), tmp_path / "libcuda.so.1"
+    subprocess.run(["g++", "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", stand_in, "-o", library], check=True)
+    (tmp_path / "user.cu").write_text('extern "C" __global__ void user(float*, long, long, long, long, long, long) {}')
+    lines = python(SCRIPT, LD_LIBRARY_PATH=str(tmp_path)).splitlines()
+    assert [line[: len(start)] for line, start in zip(lines, EXPECTED, strict=True)] == EXPECTED
