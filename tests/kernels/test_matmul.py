@@ -1,0 +1,101 @@
+import ml_dtypes
+import numpy as np
+import pytest
+
+import cubeops
+from cubejit.cpu import host
+
+BF16 = ml_dtypes.bfloat16
+
+
+def check(found, a, b, dtype=None):
+    want, dtype = np.matmul(a.astype("f8"), b.astype("f8")), np.dtype(dtype or np.result_type(a, b))
+    tolerance = 0 if dtype.kind == "i" else float(ml_dtypes.finfo(dtype).eps) * (1 if dtype.itemsize == 2 else 30)
+    for variant, got in found.items():
+        assert (got.shape, got.dtype) == (want.shape, dtype), variant
+        np.testing.assert_allclose(
+            got.astype("f8"), want, rtol=0, atol=tolerance * np.abs(want).max(initial=0), err_msg=variant
+        )
+
+
+@pytest.mark.parametrize("layout", ["plain", "b transposed", "a transposed, b strided"])
+def test_ragged_shapes(results, random, layout):
+    for m, k, n in (37, 131, 75), (270, 1100, 65), (33, 17, 401), (64, 0, 128):
+        a, b = random(m, k), random(k, n)
+        if layout == "b transposed":
+            b = random(n, k).T
+        elif layout != "plain":
+            a, b = random(k, m).T, random(k, 2 * n)[::-1, ::2]
+        if k or layout == "plain":
+            check(results(cubeops.matmul, a, b, every_config=False), a, b)
+
+
+def test_every_config(results, random):
+    a, b = random(37, 131), random(131, 75)
+    check(results(cubeops.matmul, a, b, every_config=True), a, b)
+
+
+def test_other_types(results, random):
+    a, b = random(19, 70, dtype="f2"), random(45, 70, dtype=BF16).T
+    check(results(cubeops.matmul, a, b), a, b, "f4")
+
+
+@pytest.mark.parametrize(("left", "right"), [("f2", "f2"), (BF16, BF16), ("f4", "f8"), ("i4", "i2")])
+def test_result_types(random, left, right):
+    a, b = random(300, 800, dtype=left), random(800, 400, dtype=right)
+    check({"default": cubeops.matmul(a, b)}, a, b)
+
+
+@pytest.mark.parametrize(
+    ("left", "right"),
+    [
+        ((300,), (300,)),
+        ((40,), (3, 40, 70)),
+        ((3, 50, 40), (40,)),
+        ((2, 1, 9, 40), (3, 40, 70)),
+        ((2, 5, 40), (40, 70)),
+        ((0, 9, 40), (40, 70)),
+        ((9, 40), (40, 0)),
+        ((1, 1), (1, 1)),
+    ],
+)
+def test_vectors_broadcasting_and_empty_sizes(random, left, right):
+    a, b = random(*left), random(*right)
+    got = cubeops.matmul(a, b)
+    assert type(got) is type(a @ b)
+    check({"default": got}, a, b)
+
+
+def test_batches_with_zero_and_swapped_strides(results, random):
+    a, b = random(3, 2, 37, 20).swapaxes(0, 1), np.broadcast_to(random(3, 1, 75), (3, 20, 75))
+    check(results(cubeops.matmul, a, b), a, b)
+
+
+def test_nan_stays_in_its_row_and_column(results, random):
+    a, b = random(37, 131), random(131, 75)
+    a[36, 130], b[0, 74] = np.nan, np.inf
+    for got in results(cubeops.matmul, a, b).values():
+        np.testing.assert_array_equal(np.isfinite(got), np.isfinite(a @ b))
+
+
+def test_threads_give_the_same_result(random):
+    a, b = random(270, 300), random(300, 500)
+    token = host.thread_limit.set(5)
+    try:
+        check({"default": cubeops.matmul(a, b)}, a, b)
+    finally:
+        host.thread_limit.reset(token)
+
+
+def test_other_kinds_of_array(random):
+    a, b = random(37, 131), random(131, 75)
+    misaligned = np.frombuffer(b"\0" + a.tobytes(), "f4", offset=1).reshape(a.shape)
+    check({"misaligned": cubeops.matmul(misaligned, b), "swapped": cubeops.matmul(a, b.astype(">f4"))}, a, b)
+    torch = pytest.importorskip("torch")
+    check({"torch": cubeops.matmul(torch.from_numpy(a), torch.from_numpy(b)).numpy()}, a, b)
+
+
+@pytest.mark.parametrize(("left", "right"), [((), (3,)), ((2, 3), (4, 2)), ((2, 3, 3), (3, 3, 3))])
+def test_bad_shapes(left, right):
+    with pytest.raises(ValueError, match="matmul"):
+        cubeops.matmul(np.ones(left), np.ones(right))

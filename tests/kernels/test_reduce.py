@@ -1,0 +1,109 @@
+import ml_dtypes
+import numpy as np
+import pytest
+
+import cubeops
+
+OPS = "sum", "prod", "mean", "min", "max", "argmin", "argmax"
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+
+
+def check(found, x, op, axis):
+    is_bf16 = x.dtype == ml_dtypes.bfloat16
+    dtype = x.dtype if is_bf16 and "arg" not in op else getattr(np, op)(x, axis).dtype
+    want = getattr(np, op)(x.astype("f8") if x.dtype.kind in "fV" else x, axis)
+    for variant, got in found.items():
+        assert (got.shape, got.dtype) == (want.shape, dtype), variant
+        if op in OPS[:3] and dtype.kind in "fV":
+            tolerance = 1e-2 if dtype.itemsize == 2 else 1e-4
+            np.testing.assert_allclose(got.astype("f8"), want, rtol=tolerance, atol=tolerance, err_msg=variant)
+        else:
+            np.testing.assert_array_equal(got.astype(want.dtype), want, err_msg=variant)
+
+
+def with_traps(x):
+    """Ties, NaNs, and rows in which every element is the identity."""
+    x = x.round(1)
+    x[1], x[2], x[3, -1], x[4, 700::500] = -np.inf, np.inf, np.nan, np.nan
+    return x
+
+
+@pytest.mark.parametrize("op", ["mean", "min", "argmax"])
+def test_each_family(results, random, op):
+    x = with_traps(random(21, 2500))
+    for array, axis in (x, 1), (x.T.copy(), 0), (random(70, 5), -1):
+        check(results(cubeops.reduce, array, op, axis), array, op, axis)
+
+
+def test_every_config(results, random):
+    x = random(70, 4200)
+    for axis in (0, 1):
+        check(results(cubeops.reduce, x, "mean", axis, every_config=True), x, "mean", axis)
+
+
+@pytest.mark.parametrize("op", OPS)
+def test_operations_on_each_axis(random, op):
+    x = cubeops.reduce.inputs(random(9, 40, 300), op, 2)[0]
+    for array in x, x.transpose(2, 0, 1), x[:, :1], x[:0]:
+        for axis in (axis for axis in range(3) if array.shape[axis]):
+            check({"default": cubeops.reduce(array, op, axis)}, array, op, axis)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "op"),
+    [
+        ("?", "sum"),
+        ("?", "argmin"),
+        ("i1", "argmax"),
+        ("u1", "prod"),
+        ("i2", "mean"),
+        ("u8", "max"),
+        ("f2", "sum"),
+        (ml_dtypes.bfloat16, "argmin"),
+        ("f8", "argmax"),
+    ],
+)
+def test_types(random, dtype, op):
+    x = random(70, 5000, dtype="i1").astype(dtype)
+    for axis in (0, 1):
+        check({"default": cubeops.reduce(x, op, axis)}, x, op, axis)
+
+
+@pytest.mark.parametrize("op", ["sum", "argmin"])
+def test_strided_and_broadcast_axes(random, op):
+    for x in random(6, 9, 301)[::-1, ::2, ::-3], np.broadcast_to(random(50), (3, 40, 50)):
+        for axis in range(3):
+            check({"default": cubeops.reduce(x, op, axis)}, x, op, axis)
+
+
+def test_long_sums_are_as_accurate_as_numpys(results):
+    x = np.full(3_000_000, 0.1, "f4")
+    for variant, got in results(cubeops.reduce, x, "mean", 0).items():
+        assert got == pytest.approx(0.1, rel=1e-6), variant
+
+
+def test_accumulator_and_output_types():
+    ones = np.ones(70_000, "f2")
+    assert cubeops.reduce(ones, "mean", 0) == 1
+    assert repr(cubeops.reduce(ones, "sum", 0, out_dtype="f32")) == "np.float32(70000.0)"
+    assert cubeops.reduce(np.array([1e8, 1, -1e8], "f4"), "sum", 0, acc_dtype=np.float64) == 1
+
+
+def test_empty_axes_and_bad_arguments():
+    x = np.ones((2, 0), "f4")
+    for op in OPS[:3]:
+        np.testing.assert_array_equal(cubeops.reduce(x, op, 1), getattr(np, op)(x, 1))
+    for op, axis, message in ("max", 1, "empty axis"), ("sum", 2, "out of bounds"), ("median", 0, "no operation"):
+        with pytest.raises(ValueError, match=message):
+            cubeops.reduce(x, op, axis)
+
+
+def test_a_tensor_gives_a_tensor():
+    torch = pytest.importorskip("torch")
+    assert torch.equal(cubeops.reduce(torch.eye(9), "argmax", 1), torch.arange(9))
+
+
+@pytest.mark.parametrize("dtype", ["f2", "i4"])
+def test_swept_products_are_neither_zero_nor_infinite(random, dtype):
+    product = cubeops.reduce.reference(*cubeops.reduce.inputs(random(4, 9000, dtype=dtype), "prod", 1))
+    assert product.all() and np.isfinite(product).all()
