@@ -1,8 +1,9 @@
 """Moves Triton's compiles to the children that build. They fill Triton's own cache, which the launch then hits."""
 
-import json
+import io
 import pickle
 import sys
+from contextlib import suppress
 from functools import partial
 from importlib import import_module
 from typing import Any
@@ -13,40 +14,49 @@ from cubejit.program import digest_of
 
 
 def take_over(builds: Builds) -> None:
-    import triton
+    """Wraps the compiler itself: with a `jit_cache_hook` set, Triton fails on kernels that take a function."""
+    compiler: Any = import_module("triton.compiler")
+    compile_here = compiler.compile
 
-    def before_compile(*, fn: Any, compile: dict[str, Any], **_: Any) -> None:
-        target = fn.jit_function.device_caches[compile["device"]][2]
-        options = json.loads(compile["specialization_data"])["options"]
-        source = compile["signature"], compile["constants"], compile["configs"][0]
-        build = partial(_compile, fn.module, fn.name, source, target, options)
-        try:
-            pickle.dumps(build)
-        except (pickle.PicklingError, TypeError, AttributeError):  # then it compiles here, at the launch
-            return
-        builds.require(digest_of(repr((fn.module, compile["specialization_data"], target)).encode()), build)
+    def compile_elsewhere(source: Any, target: Any = None, options: Any = None, **rest: Any) -> Any:
+        if target and (request := _pickled((source, target, options))):
+            builds.require(digest_of(repr((source.hash(), target, options)).encode()), partial(_compile, request))
+        return compile_here(source, target, options, **rest)
 
-    triton.knobs.runtime.jit_cache_hook = before_compile
+    compiler.compile = compile_elsewhere
 
 
 def exceeds_device(error: BaseException) -> bool:
     return "triton" in sys.modules and isinstance(error, sys.modules["triton"].OutOfResources)
 
 
-def _compile(module: str, name: str, source: tuple, target: Any, options: dict[str, Any]) -> None:
-    import triton
-
-    kernel = getattr(import_module(module), name, None)
-    while kernel is not None and not isinstance(kernel, triton.JITFunction):  # under autotune or heuristics
-        kernel = getattr(kernel, "fn", None)
-    if kernel is None:  # made inside a function
-        return
-    options = {option: _as_tuples(value) for option, value in options.items()}
+def _compile(request: bytes) -> None:
     try:
-        triton.compile(triton.compiler.ASTSource(kernel, *source), target, options)
+        import_module("triton").compile(*pickle.loads(request))
     except Exception as error:
-        raise CompileError(str(error.__cause__ or error)) from None
+        raise CompileError("\n".join(map(str, filter(None, [error, error.__cause__])))) from None
 
 
-def _as_tuples(value: Any) -> Any:
-    return tuple(map(_as_tuples, value)) if isinstance(value, list) else value
+def _pickled(request: tuple) -> bytes | None:
+    """None if another process could not find the kernel, such as one made inside a function."""
+    file = io.BytesIO()
+    with suppress(pickle.PicklingError, TypeError, AttributeError):
+        _KernelPickler(file).dump(request)
+        return file.getvalue()
+    return None
+
+
+class _KernelPickler(pickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        if not isinstance(value, sys.modules["triton"].JITFunction):
+            return NotImplemented
+        if _kernel_named(value.__module__, value.__qualname__) is not value:
+            raise pickle.PicklingError(f"no module holds {value}")
+        return _kernel_named, (value.__module__, value.__qualname__)
+
+
+def _kernel_named(module: str, name: str) -> Any:
+    kernel = getattr(import_module(module), name, None)
+    while kernel is not None and not isinstance(kernel, sys.modules["triton"].JITFunction):
+        kernel = getattr(kernel, "fn", None)  # under autotune or heuristics
+    return kernel

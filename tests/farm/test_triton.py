@@ -1,0 +1,235 @@
+"""Triton kernels in a sweep. Without a GPU they compile for real, and a stand-in driver takes their launches."""
+
+import json
+import os
+import sys
+from importlib import import_module
+from pathlib import Path
+
+import pytest
+
+import cubefarm as cf
+from cubefarm.jobs import Status
+
+torch = pytest.importorskip("torch", reason="needs PyTorch: install cubefarm[pytorch]")
+triton = pytest.importorskip("triton", reason="needs Triton: install cubefarm[pytorch]")
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+DRIVER = """
+import json, os
+from types import SimpleNamespace
+import triton
+from triton.backends.compiler import GPUTarget
+
+def note(event, **facts):
+    with open("events", "a") as file:
+        print(json.dumps({"event": event, "pid": os.getpid(), **facts}), file=file)
+
+def launcher(source, metadata):
+    def launch(*args):
+        note("launch")
+        x, out = (arg for arg in args if hasattr(arg, "data_ptr"))
+        out.copy_(x * 2)
+    return launch
+
+triton.knobs.compilation.listener = lambda metadata, cache_hit, **_: note(
+    "hit" if cache_hit else "compile", kernel=metadata["name"], binary=metadata["hash"]
+)
+triton.runtime.driver.set_active(SimpleNamespace(
+    get_current_device=lambda: 0,
+    get_current_stream=lambda device: 0,
+    get_current_target=lambda: GPUTarget("cuda", 90, 32),
+    launcher_cls=launcher,
+    utils=SimpleNamespace(
+        get_device_properties=lambda device: {"max_shared_mem": 48 << 10},
+        load_binary=lambda *_: (1, 1, 32, 0, 256),  # the last is the most threads that it may have
+    ),
+))
+"""
+KERNELS = """
+import triton
+import triton.language as tl
+import cubefarm as cf
+
+FACTOR = tl.constexpr(2)
+
+@triton.jit
+def twice(x):
+    return x * FACTOR
+
+def unrelated():
+    return 1
+
+def prune(configs, named, **kwargs):
+    return [config for config in configs if config.kwargs["BLOCK"] <= named["n"]]
+
+SHAPES = [(128, 4), (64, 2), (64, 16), (48, 4), (4096, 4)]
+
+@triton.autotune(
+    [triton.Config({"BLOCK": block}, num_warps=warps) for block, warps in SHAPES],
+    key=["n"],
+    prune_configs_by={"early_config_prune": prune},
+)
+@triton.heuristics({"WHOLE": lambda args: args["n"] % args["BLOCK"] == 0})
+@triton.jit
+def kernel(x, out, n, CHANGE: tl.constexpr, BLOCK: tl.constexpr, WHOLE: tl.constexpr):
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(out + at, CHANGE(tl.load(x + at, WHOLE | (at < n))), WHOLE | (at < n))
+
+def autotuned(x):
+    out = x.new_empty(x.shape)
+    kernel[lambda meta: (triton.cdiv(len(x), meta["BLOCK"]),)](x, out, len(x), twice)
+    return out
+
+def make_local_kernel():
+    @triton.jit
+    def local_kernel(x, out):
+        tl.store(out, tl.load(x) * 2)
+    return local_kernel
+
+local_kernel = {"kernel": make_local_kernel()}
+
+double = cf.TunableSet("double", reference=lambda x: x + x, arrays="torch")
+cf.triton_tunable(double, autotuned, kernel)
+
+@double.tunable(space={"num_warps": [1, 32]})
+def local(x, **config):
+    out = x.new_empty(x.shape)
+    local_kernel["kernel"][(len(x),)](x, out, **config)
+    return out
+"""
+
+
+@pytest.fixture(scope="module")
+def swept(module_project):
+    module_project.write("driver.py", DRIVER)
+    module_project.write("ops.py", "import driver\n" + KERNELS)
+    module_project.write("calls.txt", "ops.double(f32[256])\nops.double(f32[512])")
+    module_project.environment = {"TRITON_CACHE_DIR": str(module_project.path / "triton"), "TRITON_INTERPRET": "0"}
+    module_project.sweep("--exhaustive")
+    module_project.events = list(map(json.loads, (module_project.path / "events").read_text().splitlines()))
+    return module_project
+
+
+def events(project, event, kernel=None):
+    return [each for each in project.events if each["event"] == event and each.get("kernel") == kernel]
+
+
+def outcome(project, **config):
+    return next(each for _, each in project.outcomes() if config.items() <= each.config.items())
+
+
+def test_compiles_leave_the_timing_child_whose_launch_hits_tritons_cache(swept):
+    timing_children = {launch["pid"] for launch in events(swept, "launch")}
+    compiles = events(swept, "compile", "kernel")
+    hits = [hit for hit in events(swept, "hit", "kernel") if hit["pid"] in timing_children]
+    assert not timing_children & {each["pid"] for each in compiles}
+    assert {each["binary"] for each in compiles} == {hit["binary"] for hit in hits}
+    assert len({each["binary"] for each in compiles}) == 3
+
+
+def test_a_kernel_made_inside_a_function_compiles_at_its_launch(swept):
+    assert outcome(swept, num_warps=1).status == Status.OK
+    assert events(swept, "compile", "local_kernel")
+
+
+@pytest.mark.parametrize(
+    ("config", "status", "message"),
+    [
+        ({"BLOCK": 128}, Status.OK, ""),
+        ({"BLOCK": 64, "num_warps": 16}, Status.UNSUPPORTED, "out of resource: threads"),
+        ({"num_warps": 32}, Status.UNSUPPORTED, "out of resource: threads"),
+        ({"BLOCK": 4096}, Status.UNSUPPORTED, "early_config_prune"),
+        ({"BLOCK": 48}, Status.COMPILE_ERROR, "power of 2"),
+    ],
+)
+def test_each_config_has_its_outcome(swept, config, status, message):
+    found = outcome(swept, **config)
+    assert found.status == status
+    assert message in (found.message or "")
+
+
+def test_the_examples_kernels_compile_for_a_gpu(swept):
+    code = """
+        import driver, moe, torch, triton, tuned_linear
+        triton.runtime.driver.active.launcher_cls = lambda *_: lambda *_: None
+        x, w1, w2 = (torch.ones(shape, dtype=torch.bfloat16) for shape in [(5, 80), (4, 160, 80), (4, 80, 80)])
+        tuned_linear.linear_silu(x, w2[0])
+        tunable = moe.fused_experts.tunables["triton"]
+        tunable.bound(tunable.default)(x, w1, w2, torch.ones(5, 1), torch.ones(5, 1, dtype=torch.int32), x)
+    """
+    swept.python(code, PYTHONPATH=os.pathsep.join(str(EXAMPLES / name) for name in ("moe", "triton")))
+    cubins = {path.stem for path in (swept.path / "triton").glob("*/*.cubin")}
+    assert {"linear_silu_kernel", "grouped_product"} <= cubins
+
+
+@pytest.fixture
+def load(tmp_path, monkeypatch):
+    """Imports a text as the module `ops`, each time from a new folder."""
+
+    def load(text):
+        folder = tmp_path / str(len(os.listdir(tmp_path)))
+        folder.mkdir()
+        (folder / "ops.py").write_text(text)
+        monkeypatch.syspath_prepend(folder)
+        sys.modules.pop("ops", None)
+        return import_module("ops")
+
+    yield load
+    sys.modules.pop("ops", None)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "stale"),
+    [
+        ("tl.program_id(0) * BLOCK", "tl.program_id(1) * BLOCK", True),
+        ("return x * FACTOR", "return FACTOR * x", True),
+        ("tl.constexpr(2)", "tl.constexpr(3)", True),
+        ('args["BLOCK"] == 0', 'args["BLOCK"] == 1', True),
+        ('<= named["n"]', '< named["n"]', True),
+        ("len(x), twice)", "x.numel(), twice)", True),
+        ("    at = tl", "    # a comment\n\n    at  =  tl", False),
+        ("return x * FACTOR", "return (x * FACTOR)  # a comment", False),
+        ("return 1", "return 2", False),
+    ],
+)
+def test_a_fingerprint_follows_the_code_alone(load, old, new, stale):
+    assert old in KERNELS
+    before, after = (load(text).double.fingerprint("autotuned") for text in (KERNELS, KERNELS.replace(old, new)))
+    assert (before != after) == stale
+
+
+@pytest.fixture
+def interpreted(load, monkeypatch):
+    monkeypatch.setenv("TRITON_INTERPRET", "1")
+    return load
+
+
+def test_an_untuned_call_runs_the_first_config_that_is_not_pruned(interpreted):
+    ops = interpreted(KERNELS)
+    for size, block in ((200, 128), (100, 64)):
+        x = torch.randn(size)
+        torch.testing.assert_close(ops.double(x), x * 2)
+        assert ops.kernel.best_config.kwargs == {"BLOCK": block}
+    assert not ops.kernel.cache, "nothing is timed"
+
+
+def test_the_launcher_alone_still_autotunes(interpreted):
+    ops, times = interpreted(KERNELS), iter([[3], [1], [2], [4]])
+    ops.kernel.do_bench = lambda run, quantiles: next(times)
+    ops.autotuned(torch.randn(200))
+    assert list(ops.kernel.cache.values()) == [ops.kernel.configs[1]]
+
+
+def test_a_configs_pre_hook_runs_and_its_parameters_may_differ(interpreted):
+    extra = '[triton.Config({"BLOCK": 32}, maxnreg=64, pre_hook=lambda args: args["x"].fill_(args["BLOCK"]))] + '
+    ops = interpreted(KERNELS.replace("[triton.Config(", extra + "[triton.Config("))
+    tunable = ops.double.tunables["autotuned"]
+    results = [tunable.bound(config)(torch.ones(200))[0] for config in tunable.space[:2]]
+    assert results == [64, 2]
+
+
+def test_a_kernel_without_autotune_is_refused(interpreted):
+    ops = interpreted(KERNELS)
+    with pytest.raises(ValueError, match="declare its launcher with a `space`"):
+        cf.triton_tunable(ops.double, ops.local, ops.twice)
