@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from cubefarm.sweep.folder import Folder
 
 REPORT_NAME = "report.html"
-_QUICK_BYTES = 1 << 20  # of a journal and a cache's entries, whose report takes under 0.3 s
+_QUICK_BYTES = 2 << 20  # of a journal and a cache's entries, whose report takes under 0.3 s
 
 
 @click.command()

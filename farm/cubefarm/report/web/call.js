@@ -9,6 +9,8 @@ function showCall(call) {
   if (!call) return show("call");
   const trials = trialsOf(call);
   const families = [...grouped([...trials].sort((a, b) => a.time - b.time), (trial) => trial.tunable)];
+  const best = least(trials.map((trial) => trial.time));
+  const effects = families.map(([tunable, members]) => parameterEffects(tunable, members, best)).filter(Boolean);
   const facts = [
     call.device,
     call.caches && `${call.caches} caches`,
@@ -24,7 +26,11 @@ function showCall(call) {
     call.error && html("pre", { class: "bad" }, call.error),
     call.winner && choicesTable(call),
     trials.length > 0 && html("div", { class: "columns" }, spreadChart(call, families), searchChart(trials)),
-    families.map(([tunable, members]) => parameterEffects(tunable, members, families[0][1][0].time)),
+    effects.length > 0 && [
+      html("h3", {}, "The effect of each parameter"),
+      caption("Speed with each value, as a share of the call's best: the median variant solid, the fastest pale."),
+      effects,
+    ],
     call.failures.length > 0 && [html("h3", {}, "Failures"), failureList([call])],
     call.notes.length > 0 && [html("h3", {}, "Notes"), noteList(call)],
   );
@@ -63,7 +69,7 @@ function spreadChart(call, families) {
 }
 
 function searchChart(trials) {
-  const [x, y] = [linearScale(trials.at(-1).spent), logScale(trials.map((trial) => trial.time))];
+  const [x, y] = [elapsedScale(trials.at(-1).spent), logScale(trials.map((trial) => trial.time))];
   const records = [];
   for (const trial of trials) if (!records.length || trial.time < records.at(-1).time) records.push(trial);
   const steps = records.map((record, n) => {
@@ -76,7 +82,7 @@ function searchChart(trials) {
   return html("div", { class: "search" },
     html("h3", {}, "Best time against time spent"),
     caption(`Within 5% of the best after ${elapsed(near.spent)} of ${elapsed(trials.at(-1).spent)}, compiling included.`),
-    chart(170, xAxis(x, elapsed), yAxis(y, duration), dots, steps));
+    chart(170, xAxis(x, x.format), yAxis(y, duration), dots, steps));
 }
 
 // `trials` is sorted, fastest first. Bars are speeds, as a share of the call's best.
@@ -97,8 +103,7 @@ function parameterEffects(tunable, trials, best) {
     .sort((a, b) => b.effect - a.effect)
     .map(({ name, values }) => html("div", { class: "parameter" }, html("b", {}, code(name)), paged([...values].sort(([a], [b]) => byName(a, b)), 12, valueRow)));
   return effects.length > 0 && [
-    html("h3", {}, "The effect of each parameter of ", code(tunable)),
-    caption("Speed with each value, as a share of the call's best: the median variant solid, the fastest pale."),
+    html("div", { class: "tunable" }, variantLabel({ tunable })),
     html("div", { class: "parameters", style: tunableColour(tunable) }, effects),
   ];
 }

@@ -3,10 +3,12 @@
 const LANE_HEIGHT = 30;
 
 // A scale has round `ticks`, and `at`, which gives a value's place from 0 to 1.
-function linearScale(high) {
-  const power = 10 ** Math.floor(Math.log10((high ||= 1) / 4));
+function elapsedScale(high) {
+  const unit = unitOfElapsed((high ||= 1));
+  const power = unit.seconds * 10 ** Math.floor(Math.log10(high / unit.seconds / 4));
   const step = power * [1, 2, 5, 10].find((factor) => high / (power * factor) <= 5);
-  return { at: (value) => value / high, ticks: Array.from({ length: Math.floor(high / step) + 1 }, (_, n) => n * step) };
+  const ticks = Array.from({ length: Math.floor(high / step) + 1 }, (_, n) => n * step);
+  return { at: (value) => value / high, ticks, format: (tick) => elapsed(tick, unit) };
 }
 
 function logScale(values) {
@@ -33,7 +35,7 @@ const horizontal = (y, kind) => svg("line", { class: kind, x1: 0, x2: "100%", y1
 const xAxis = (scale, format) =>
   scale.ticks.map((tick) => [
     vertical(scale.at(tick), "rule"),
-    svg("text", { x: percent(scale.at(tick)), y: "100%", dy: 16, "text-anchor": "middle" }, format(tick)),
+    svg("text", { class: "tick", x: percent(scale.at(tick)), y: "100%", dy: 16, "text-anchor": "middle" }, format(tick)),
   ]);
 
 const leftLabel = (y, ...text) => svg("text", { x: -8, y, dy: 4, "text-anchor": "end" }, text);

@@ -63,5 +63,6 @@ function duration(microseconds) {
   return `${significant(microseconds / size)} ${unit}`;
 }
 
-const elapsed = (seconds) =>
-  seconds >= 1e4 ? `${significant(seconds / 3600)} h` : seconds >= 1e3 ? `${significant(seconds / 60)} min` : `${significant(seconds)} s`;
+const unitOfElapsed = (seconds) =>
+  seconds >= 1e4 ? { name: "h", seconds: 3600 } : seconds >= 300 ? { name: "min", seconds: 60 } : { name: "s", seconds: 1 };
+const elapsed = (seconds, unit = unitOfElapsed(seconds)) => `${significant(seconds / unit.seconds)} ${unit.name}`;

@@ -16,7 +16,7 @@ function showSummary(shown) {
     html("div", { class: "figures" },
       figure(count(chosen), chosen < shown.length ? `of ${counted(shown.length, "call")} tuned` : "calls tuned", chosen < shown.length),
       figure(times(geometricMean(gainsOf(shown, "overDefault"))), "over the default, geomean"),
-      figure(times(geometricMean(gainsOf(shown, "overReference"))), "over the reference, geomean"),
+      figure(times(geometricMean(gainsOf(shown, "overReference"))), "over one run of the reference"),
       total("tried") > 0 && [
         figure(count(total("tried")), "variants tried"),
         figure(count(total("faults")), "variants failed", total("faults")),
@@ -30,10 +30,14 @@ function showSummary(shown) {
 }
 
 function showGains(shown) {
-  show("gains", gainChart(shown, "overDefault", "default"), gainChart(shown, "overReference", "reference"));
+  show(
+    "gains",
+    gainChart(shown, "overDefault", "default", "The default is the variant that an untuned call runs."),
+    gainChart(shown, "overReference", "reference", "The reference is timed once, on its first run, which overstates gains on short calls."),
+  );
 }
 
-function gainChart(shown, gain, rival) {
+function gainChart(shown, gain, rival, remark) {
   const ranked = shown.filter((call) => call[gain]).sort((a, b) => b[gain] - a[gain]);
   if (!ranked.length) return null;
   const length = Math.min(ranked.length, MAX_BARS);
@@ -49,8 +53,8 @@ function gainChart(shown, gain, rival) {
   const sample = length < ranked.length ? `A bar for ${length} of ${count(ranked.length)} calls` : "A bar for each call";
   const range = `from ${times(ranked[0][gain])} to ${times(ranked.at(-1)[gain])}`;
   const drawing = chart(120, yAxis(scale, (tick) => `${significant(tick)}×`), bars, horizontal(fromTop(scale, 1), "marker"));
-  drawing.style.paddingBottom = "4px";
-  return html("section", {}, html("h2", {}, `Gain over the ${rival}`), caption(`${sample}, in its winner's colour, ${range}`), drawing);
+  drawing.style.paddingBottom = "10px";
+  return html("section", {}, html("h2", {}, `Gain over the ${rival}`), caption(`${sample}, in its winner's colour, ${range}`), drawing, caption(remark));
 }
 
 function gainMeter(gain) {

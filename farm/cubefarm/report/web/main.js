@@ -5,7 +5,7 @@ const filter = document.getElementById("filter");
 function showAll() {
   const words = filter.value.toLowerCase().split(/\s+/);
   const shown = calls.filter((call) => {
-    const text = `${call.text} ${call.winner?.text ?? ""} ${call.device}`.toLowerCase();
+    const text = `${call.text} ${call.winner?.text ?? ""}${onDevice(call)}`.toLowerCase();
     return words.every((word) => text.includes(word));
   });
   for (const showPart of [showSummary, showGains, showWinners, showCalls, showTimeline, showFailures, showNotes]) showPart(shown);

@@ -4,7 +4,7 @@ function showTimeline(shown) {
   const { seconds, pauses, joined } = contents.timeline;
   const lanes = [...contents.timeline.lanes].sort((a, b) => byName(a.worker, b.worker));
   if (!lanes.length) return;
-  const [scale, visible] = [linearScale(seconds), new Set(shown)];
+  const [scale, visible] = [elapsedScale(seconds), new Set(shown)];
   const drawLane = (place, middle) => {
     let [last, shade] = [null, 0];
     const spans = lanes[place].spans.map(([start, end, callPlace, final]) => {
@@ -23,7 +23,7 @@ function showTimeline(shown) {
     pauses.length && "Dashes mark where a pause between sweeps is cut out.",
     joined && "Short batches are drawn joined, under the first one's call.",
   ];
-  const backdrop = [xAxis(scale, elapsed), pauses.map((pause) => vertical(scale.at(pause), "marker"))];
+  const backdrop = [xAxis(scale, scale.format), pauses.map((pause) => vertical(scale.at(pause), "marker"))];
   show(
     "timeline",
     html("h2", {}, "Each device's timeline"),

@@ -34,6 +34,7 @@ const sizesOf = (call) => (call.sizes ??= argumentsOf(call).match(SIZE) ?? []);
 
 function winnerMap(group, colourOf) {
   const { rows, columns, sizeOf } = smallestLayout(group);
+  const ragged = columns.length > MAX_ALIGNED_COLUMNS;
   const cell = (call) =>
     html("button", {
       class: "cell", style: colourOf(call), on: { click: () => openCall(call) },
@@ -41,11 +42,12 @@ function winnerMap(group, colourOf) {
     }, sizeOf(call));
   const row = ([label, members]) => {
     const bySize = new Map(members.map((call) => [sizeOf(call), call]));
-    const sizes = columns.length > MAX_ALIGNED_COLUMNS ? [...bySize.keys()].sort(byName) : columns;
+    const sizes = ragged ? [...bySize.keys()].sort(byName) : columns;
     const cells = paged(sizes, 100, (size) => (bySize.has(size) ? cell(bySize.get(size)) : html("span", { class: "cell" })));
-    return html("div", { class: "map-row" }, code(label), html("div", { class: "cells" }, cells));
+    return html("div", { class: "map-row" }, code(label), html("div", { class: ragged ? "cells ragged" : "cells" }, cells));
   };
-  return html("div", {}, html("h3", {}, group[0].op, onDevice(group[0])), paged([...rows].sort(([a], [b]) => byName(a, b)), 12, row));
+  const sorted = [...rows].sort(([a], [b]) => byName(a, b));
+  return html("div", { class: "map" }, html("h3", {}, group[0].op, onDevice(group[0])), paged(sorted, ragged ? 6 : 12, row));
 }
 
 // Tries each size as the columns, and keeps the one that leaves the fewest rows. Sizes that are always equal count as one.
