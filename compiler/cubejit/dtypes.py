@@ -3,7 +3,6 @@
 from functools import cache
 from typing import Any
 
-import ml_dtypes  # noqa: F401  (teaches NumPy bfloat16 and the minifloats)
 import numpy as np
 
 # NumPy and PyTorch agree on the long names.
@@ -34,4 +33,6 @@ def dtype_name(dtype: Any) -> str:
 
 @cache
 def numpy_dtype(name: str) -> np.dtype:
+    if not hasattr(np, LONG_NAMES[name]):
+        import ml_dtypes  # noqa: F401  (teaches NumPy bfloat16 and the minifloats; it takes 0.4 s)
     return np.dtype(LONG_NAMES[name])
