@@ -1,6 +1,6 @@
 """The real driver, search and journal on SIMULATED devices that replay recorded GPU searches.
 
-    python benchmarks/driver_scale.py SPACES [--study busy|growth]
+    python benchmarks/driver_scale.py SPACES [--study both|short|growth]
 
 SPACES is a folder of KERNEL-GPU.csv.gz recordings (docs/search.md names the source). The clock is the driver's real
 time plus the waits that are skipped, so a slow driver leaves devices idle just as it would on a cluster.
@@ -74,7 +74,7 @@ class SimulatedGpu:
         self.busy += (duration := sum(outcome.cost + outcome.build_cost for outcome in outcomes))
         asyncio.get_running_loop().skipped += RAY_SECONDS
         await asyncio.sleep(duration)
-        facts = Facts(job.call, None, None, "cold")
+        facts = Facts(job.call, None, "cold")
         if not job.final:
             return Report(tuple(outcomes), facts)
         best = min(outcomes, key=lambda outcome: outcome.seconds)
@@ -95,17 +95,21 @@ def read_recording(path):
     return names, times
 
 
-def simulate(folder, kernel, devices, calls, exhaustive):
-    """The calls take turns among the kernel's recordings, as if each GPU's were another shape's."""
+def declare(folder, kernel, calls):
+    """A set for the kernel. Its calls take turns among the recordings, as if each GPU's were another shape's."""
     recorded = [read_recording(path) for path in sorted(folder.glob(f"{kernel}-*.csv.gz"))]
     names, whole = max(recorded, key=lambda recording: len(recording[1]))
     tables = [times for _, times in recorded if len(times) == len(whole)]
-    module = sys.modules["simulated"] = types.ModuleType("simulated")
-    module.op = cf.TunableSet("op", reference=abs)
+    module = sys.modules[kernel] = types.ModuleType(kernel)
+    module.op = cf.TunableSet(kernel, reference=abs)
     module.op.tunable(
         lambda x, **config: None, name=kernel, space=[dict(zip(names, row, strict=True)) for row in whole]
     )
-    recordings = {f"simulated.op(f32[{1000 + n}])": tables[n % len(tables)] for n in range(calls)}
+    return {f"{kernel}.op(f32[{1000 + n}])": tables[n % len(tables)] for n in range(calls)}
+
+
+def simulate(folder, kernels, devices, calls, exhaustive):
+    recordings = {call: table for k in kernels for call, table in declare(folder, k, calls // len(kernels)).items()}
     built = set()
     gpus = [SimulatedGpu(f"gpu {n}", recordings, built) for n in range(devices)]
 
@@ -130,19 +134,21 @@ def simulate(folder, kernel, devices, calls, exhaustive):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("spaces", type=Path)
-    parser.add_argument("--study", choices=["busy", "growth"])
-    parser.add_argument("--devices", type=int, nargs="+", default=[1, 8, 64, 128, 256, 512])
+    parser.add_argument("--study", choices=["both", "short", "growth"])
+    parser.add_argument("--devices", type=int, nargs="+", default=[1, 16, 64, 128, 512])
     options = parser.parse_args()
+    searches = [(devices, CALLS, False) for devices in options.devices]
     studies = {
-        "busy": ("convolution", [(devices, CALLS, False) for devices in options.devices]),
-        "growth": ("dedispersion", [(64, 9, True), (64, 30, True), (64, 90, True)]),
+        "both": (["convolution", "dedispersion"], searches),
+        "short": (["convolution"], searches),  # runs of a millisecond, which is the driver's worst case
+        "growth": (["dedispersion"], [(64, 9, True), (64, 30, True), (64, 90, True)]),
     }
     for study in [options.study] if options.study else studies:
-        kernel, runs = studies[study]
-        print(f"{study}, {kernel} (simulated)\ndevices  calls  outcomes  sweep time   busy driver s  us/outcome    MB")
+        kernels, runs = studies[study]
+        print(f"{study} (simulated)\ndevices  calls  outcomes  sweep time   busy driver s  us/outcome    MB")
         for run in runs:
             with ProcessPoolExecutor(1) as pool:  # a new process, for its own peak memory
-                print(pool.submit(simulate, options.spaces, kernel, *run).result(), flush=True)
+                print(pool.submit(simulate, options.spaces, kernels, *run).result(), flush=True)
 
 
 if __name__ == "__main__":

@@ -54,7 +54,6 @@ class Facts(NamedTuple):
 
     arguments: str
     key: str | None
-    reference_seconds: float | None
     caches: str
 
 
@@ -86,6 +85,7 @@ class Report(NamedTuple):
     binaries: tuple[tuple[str, bytes], ...] = ()
     notes: tuple[str, ...] = ()
     default_seconds: float | None = None  # in the final
+    reference_seconds: float | None = None
 
 
 class Checkup(NamedTuple):

@@ -37,7 +37,7 @@ class Fake:
         if len(self.jobs) >= self.lost_after:
             raise WorkerLost("unplugged")
         self.jobs.append(job)
-        facts = Facts(job.call, None, None, "cold")
+        facts = Facts(job.call, None, "cold")
         if self.broken:
             return Report(
                 tuple(Outcome(*v, "crashed", message="ECC error") for v in job.variants), facts, doubtful=True

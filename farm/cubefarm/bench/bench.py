@@ -67,8 +67,13 @@ class Bench:
             arguments = describe(case.args, case.kwargs)
         except TypeError:  # `inputs` made objects, so an application's calls can only find this one by its key
             arguments = problem.call
-        seconds = case.reference_seconds if self._set(problem).reference else None
-        return Facts(arguments, self.key(problem), seconds, self._clock.caches)
+        return Facts(arguments, self.key(problem), self._clock.caches)
+
+    def time_reference(self, problem: Problem) -> float | None:
+        case, reference = self._solved(problem), self._set(problem).reference
+        if not reference or case.reference_seconds > sampling.SLOW_RUN / 3:
+            return case.reference_seconds if reference else None
+        return sampling.trial(partial(self._sample, reference, case, 0), case.reference_seconds, None).seconds
 
     def trial(self, problem: Problem, variant: Variant, best: float | None, rehearse: bool) -> tuple[Timing, bool]:
         """Checks and times a variant. Also says whether the time is a twin's."""

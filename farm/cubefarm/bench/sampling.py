@@ -1,9 +1,13 @@
 """How many samples to take, and what they say. Plain numbers in and out."""
 
 import math
+import random
 from collections.abc import Callable, Sequence
+from operator import truediv
 from statistics import median, quantiles
 from typing import NamedTuple
+
+import numpy as np
 
 # A variant is out after this many samples if the best of them is this many times the leader's time.
 _OUT_AFTER = {1: 1.6, 2: 1.2}
@@ -13,8 +17,8 @@ SLOW_RUN = 0.03  # noise is a small part of a run this long, so one sample will 
 
 TIE = 0.015
 _MIN_ROUNDS, _MAX_ROUNDS = 5, 200
-_FINAL_SECONDS, _SLOW_FINAL_SECONDS = 0.15, 3.0
-_RESOLUTION = 0.004
+_FINAL_SECONDS, _NOISY_FINAL_SECONDS, _SLOW_FINAL_SECONDS = 0.1, 0.6, 3.0
+_RESOLUTION, _NOISY_ABOVE = 0.004, 0.012  # standard errors
 
 
 class Timing(NamedTuple):
@@ -46,38 +50,42 @@ def trial(sample: Callable[[float], float], expected: float, best: float | None)
 def final(
     samplers: Sequence[Callable[[float], float]], incumbent: int | None, expected: float
 ) -> list[tuple[int, Timing]]:
-    """Ranks the finalists, best first. They take turns, so that drift and noise hit all alike."""
+    """Ranks the finalists, best first. They take turns and are compared round by round, so drift hits all alike."""
     samples: list[list[float]] = [[] for _ in samplers]
-    out: list[int] = []
-    racing, spent = list(range(len(samplers))), 0.0
+    racing, spent, shuffled = list(range(len(samplers))), 0.0, random.Random(0).sample
     for played in range(1, _MAX_ROUNDS + 1):
-        turn = played % len(racing)
-        for index in racing[turn:] + racing[:turn]:
-            samples[index].append(samplers[index](min(samples[index], default=expected)))
-            spent += max(2 * samples[index][-1], 1e-4) if samples[index][-1] < 1e-3 else samples[index][-1]
-        leader = min(racing, key=lambda index: median(samples[index]))
-        gaps = {index: _gap(samples[index], samples[leader]) for index in racing}
-        racing.sort(key=lambda index: gaps[index][0])
-        for index in racing[:0:-1]:
-            gap, error = gaps[index]
-            margin = TIE if index == incumbent else 0
-            hopeless = is_clear_loser(samples[index], median(samples[leader]) * (2 if played == 1 else 1))
-            if hopeless or (played >= 3 and gap > margin + 3 * error):
-                racing.remove(index)
-                out.insert(0, index)
-        resolved = all(gaps[index][1] < _RESOLUTION for index in racing if index != leader)
+        for index in shuffled(racing, len(racing)):
+            samples[index].append(seconds := samplers[index](min(samples[index], default=expected)))
+            spent += max(2 * seconds, 1e-4) if seconds < 1e-3 else seconds  # a short one is warmed up, and repeated
+        gaps, error = _standings([samples[index] for index in racing])
+        standings = sorted(zip(gaps, racing, strict=True))
+        hopeless = _OUT_AFTER[2] if played > 2 else _OUT_AFTER[1] * 2 / played
+        racing = [
+            index
+            for gap, index in standings
+            if min(map(truediv, samples[index], samples[standings[0][1]])) < hopeless
+            and (played < 3 or gap <= TIE * (index == incumbent) + 3 * error)
+        ]
         enough = played >= _MIN_ROUNDS or (played >= 3 and (len(racing) == 1 or spent > _SLOW_FINAL_SECONDS))
-        if enough and (resolved or spent > _FINAL_SECONDS):
+        patience = _NOISY_FINAL_SECONDS if error > _NOISY_ABOVE else _FINAL_SECONDS
+        if enough and (len(racing) == 1 or error < _RESOLUTION or spent > patience):
             break
-    if incumbent in racing and gaps[incumbent][0] - gaps[racing[0]][0] <= TIE:
-        racing.insert(0, racing.pop(racing.index(incumbent)))
-    timings = list(map(Timing.of, samples))
-    return [(index, timings[index]) for index in racing + sorted(out, key=timings.__getitem__)]
+    tied = [index for gap, index in standings if index == incumbent and gap <= TIE]
+    winner = (tied or racing)[0]
+    timings = [_beside(own, samples[winner]) for own in samples]
+    return sorted(enumerate(timings), key=lambda place: (place[0] != winner, place[1]))
 
 
-def _gap(ours: Sequence[float], theirs: Sequence[float]) -> tuple[float, float]:
-    """How much slower, round by round, and the standard error of that."""
-    logs = [math.log(a / b) for a, b in zip(ours, theirs, strict=True)]
-    middle = median(logs)
-    deviation = max(1.48 * median(abs(log - middle) for log in logs), 0.04 / len(logs))
-    return middle, 1.25 * deviation / math.sqrt(len(logs))
+def _standings(samples: Sequence[Sequence[float]]) -> tuple[list[float], float]:
+    """How far each is behind the leader, as a logarithm, and the standard error of such a gap."""
+    logs = np.log(samples)
+    logs -= np.median(logs, axis=0) if len(logs) > 2 else logs.mean(axis=0)  # what a round did to all of them
+    places = np.median(logs, axis=1)
+    rounds = logs.shape[1]
+    deviation = max(1.48 * 2 * float(np.quantile(abs(logs - places[:, None]), 0.6)), 0.04 / rounds)
+    return (places - places.min()).tolist(), deviation / math.sqrt(rounds)
+
+
+def _beside(ours: Sequence[float], winners: Sequence[float]) -> Timing:
+    """One that left early is timed through the winner, whose later rounds it did not see."""
+    return Timing(median(winners) * median(map(truediv, ours, winners)), Timing.of(ours).spread)

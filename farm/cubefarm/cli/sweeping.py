@@ -72,9 +72,8 @@ def _print_summary(calls: list[str], driver: Driver, journal: Journal) -> bool:
     print(choices_table([verdict.entry for verdict in verdicts if verdict.entry]))
     for note, (first, *others) in faults.grouped_notes(verdicts).items():
         print(f"\n{first}{f' and {len(others)} more calls' if others else ''}\n  {note}")
-    errors = {(v.call, v.device): v.error for v in verdicts if not v.entry} | dict.fromkeys(
-        unfinished, "no device was left"
-    )
+    errors = {(verdict.call, verdict.device): verdict.error for verdict in verdicts if not verdict.entry}
+    errors |= dict.fromkeys(unfinished, "no device was left")
     for (call, device), error in errors.items():
         print(f"\nNo choice for {call} on {device}: {error}", file=sys.stderr)
     return not errors

@@ -48,10 +48,12 @@ class Exploration:
                 break
             name = max(names, key=lambda name: self._lanes[name].promise(lead))
             batch.append((name, self._lanes[name].ask()))
-        for lane in self._lanes.values():
-            if not batch and not lane.in_flight:  # a sweep keeps thousands of finished explorations
-                lane.search.rest()
         return batch
+
+    def rest(self) -> None:
+        """Frees the models' memory until the next `ask`: under a budget, thousands of calls wait their turn."""
+        for lane in self._lanes.values():
+            lane.search.rest()
 
     def promise(self) -> float:
         """The relative gain on the best time to expect from a second of further trials; 0 when none is left."""

@@ -42,6 +42,7 @@ class Search:
         self._best = math.inf
         self._model: Model | None = None
         self._refit_at = 0
+        self._enumerated = 0  # no row before it is left
 
     @cached_property
     def prior(self) -> Prior:
@@ -68,6 +69,14 @@ class Search:
         self._pending.append(row)
         return row
 
+    def propose_next(self) -> int:
+        """Asks for the first row left. Where every row will be tried, a model would only cost time."""
+        while self._taken[self._enumerated]:
+            self._enumerated += 1
+        self.rest()
+        self._take(self._enumerated)
+        return self._enumerated
+
     def record(self, row: int, seconds: float | None) -> None:
         """Tells the outcome of one row of the space."""
         if row in self._pending:
@@ -83,7 +92,8 @@ class Search:
 
     def rest(self) -> None:
         """Frees the model's memory. The next proposal fits it again."""
-        self._model = None
+        if self._model:
+            self._model = self.prior.last_asked = None
 
     def _take(self, row: int) -> None:
         if not self._taken[row]:

@@ -13,6 +13,7 @@ from cubefarm.search.trials import as_time
 from cubefarm.space import Config
 
 SMALL = 16  # a space up to this size is enumerated
+GUIDED_START = 32  # trials of an enumeration that look for a leader, against which the rest lose quickly
 
 PATIENCE = 1 / 64  # of a cold search, as a share of its space
 MIN_PATIENCE = 12
@@ -68,12 +69,17 @@ class Lane:
 
     def note_built(self, configs: Sequence[Config]) -> None:
         """Reads what is new in an append-only list."""
+        if self._enumerated:  # all will be built
+            return
         rows = [self.search.space.find(config) for config in configs[self._built_seen :]]
         self._built_seen += len(rows)
         self._built.update((row, None) for row in rows if row is not None)
 
     def ask(self) -> Config:
-        row = self.search.propose(list(self._built), self._share(self._trial.value) / self._share(self._fresh))
+        if self._enumerated and len(self.search.times) >= GUIDED_START:
+            row = self.search.propose_next()
+        else:
+            row = self.search.propose(list(self._built), self._share(self._trial.value) / self._share(self._fresh))
         self.in_flight[row] = row not in self._built
         return self.search.space[row]
 

@@ -32,7 +32,7 @@ class Model:
         self.pool = pool
         features, codes = features_of(space), space.codes[pool]
         points = features.points(codes)
-        opinions = prior.opinions(points)
+        opinions = prior.opinions(pool, points)
         points = np.hstack([points, opinions])
         places = np.searchsorted(pool, [*times, *pending])
         seconds = np.array(list(times.values()))

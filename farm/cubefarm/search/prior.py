@@ -20,6 +20,7 @@ class Prior:
 
     def __init__(self, space: Space, histories: Sequence[History]) -> None:
         features = features_of(space)
+        self.last_asked: tuple[np.ndarray, np.ndarray] | None = None
         self.samples: list[Sample] = []
         self.winners: list[int] = []  # of each search, its fastest config that is in the space
         for history in histories:
@@ -40,8 +41,13 @@ class Prior:
         weights = DECAY ** np.arange(len(self.samples), dtype=np.float32)
         self.weights = weights / weights.sum()
 
-    def opinions(self, points: np.ndarray) -> np.ndarray:
-        """The score that each related search (a column) predicts for each point."""
+    def opinions(self, rows: np.ndarray, points: np.ndarray) -> np.ndarray:
+        """The score that each related search (a column) predicts for each row of the space, given their points."""
+        if not self.last_asked or not np.array_equal(self.last_asked[0], rows):  # half the cost of a refit
+            self.last_asked = rows, self._predicted(points)
+        return self.last_asked[1]
+
+    def _predicted(self, points: np.ndarray) -> np.ndarray:
         stretched = points * self.stretch
         columns = [predict((own * self.stretch, targets), stretched) for own, targets in self.samples]
         return np.array(columns, np.float32).reshape(len(columns), len(points)).T

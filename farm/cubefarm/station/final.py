@@ -9,6 +9,7 @@ from cubefarm.jobs import FinalTerms, Job, Outcome, Problem, Report, Status
 from cubefarm.notation import parse_call
 from cubefarm.station.child import Failure
 from cubefarm.station.runner import Errand, Runner, Unsolved
+from cubefarm.station.watch import SETUP_SECONDS
 from cubefarm.tunable import Variant
 
 _FOR_THE_CALL, _FOR_THE_KEY = 2, 3  # the most choices that an entry keeps
@@ -27,6 +28,7 @@ class Final:
         """With no choices if the leader was rejected: the search may have followed it, and must go on."""
         facts = await self._runner.ask(self._errand, "facts")
         ranking = await self._ranking()
+        reference_seconds = await self._runner.ask(replace(self._errand, limit=SETUP_SECONDS), "time_reference")
         reserves = [(outcome.variant, Timing(outcome.seconds or 0, outcome.spread)) for outcome in self._terms.reserves]
         candidates, leader_stands, kept = ranking + reserves, not self._rejected, 0
         for variant, timing in candidates:
@@ -51,6 +53,7 @@ class Final:
             choices=choices,
             binaries=tuple(binaries.items()),
             notes=tuple(self._notes),
+            reference_seconds=reference_seconds,
             default_seconds=next((time.seconds for variant, time in ranking if variant == self._terms.default), None),
         )
 

@@ -1,5 +1,6 @@
 """The inside of a child process: it runs requests and turns whatever happens into a reply."""
 
+import ctypes
 import errno
 import faulthandler
 import fcntl
@@ -29,6 +30,7 @@ from cubejit.binaries import binary_for
 from cubejit.program import Program
 
 _MAX_MESSAGE = 8000
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def serve(
@@ -69,6 +71,9 @@ class _Builder:
 
 
 def _bench(kind: str, threads: int, watch: Watch) -> Bench:
+    # By default, whether freed memory is faulted in again depends on what ran before, and can double a time.
+    for setting, size in ((_M_TRIM_THRESHOLD, 128 << 20), (_M_MMAP_THRESHOLD, 32 << 20)):
+        ctypes.CDLL(None).mallopt(setting, size)
     bench = Bench(this_gpu(0) if kind == "cuda" else this_cpu(threads), watch)
     bench.builds.take_over()
     if "triton" in sys.modules:

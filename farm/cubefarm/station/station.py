@@ -54,7 +54,7 @@ class Station:
         except Unsolved as error:
             return Report(error=str(error), doubtful=True)
         except Failure as failure:
-            return Report(error=f"`key` failed: {failure.message}", doubtful=True)
+            return Report(error=f"`key` or the reference failed: {failure.message}", doubtful=True)
 
     def close(self) -> None:
         self._runner.close()

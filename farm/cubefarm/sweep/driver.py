@@ -97,6 +97,8 @@ class Driver:
         for slot in idle[::-1]:  # the last to finish first: its call is the likeliest to have work
             if assignment := pool.take(slot.worker, slot.study):
                 idle.remove(slot)
+                if slot.study:
+                    slot.study.rest()
                 slot.study, slot.busy = assignment.study, True
                 self._crew.start(self._work(pool, slot, assignment))
             elif not pool.returned:
@@ -126,8 +128,8 @@ class Driver:
         study, job, field = assignment.study, assignment.job, assignment.study.family.field
         self._plan.require_unedited()
         if not study.verdict:
-            stamps = {outcome.tunable: field.stamps[outcome.tunable] for outcome in report.outcomes}
             limits, final = self._plan.options.limits, job.final is not None
+            stamps = field.stamps if final else {o.tunable: field.stamps[o.tunable] for o in report.outcomes}
             self._journal.add_batch(
                 Batch(job.call, pool.device, worker.name, start, time.time(), stamps, limits, report.outcomes, final)
             )
@@ -167,4 +169,4 @@ class Driver:
 def _middle_first(calls: list[Call]) -> list[Call]:
     """The first search starts cold and teaches the rest, so it should be typical and not dear."""
     by_size = sorted(calls, key=lambda call: sum(math.prod(array.shape) for array in call.arrays()))
-    return [call for _, call in sorted(enumerate(by_size), key=lambda item: abs(item[0] - len(calls) // 3))]
+    return [call for _, call in sorted(enumerate(by_size), key=lambda item: abs(item[0] - (len(calls) - 1) // 2))]

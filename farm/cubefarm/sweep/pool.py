@@ -27,6 +27,7 @@ class Pool:
         self.active: list[Study] = []
         self.returned: list[Assignment] = []
         self.workers: list[Worker] = []
+        self._pioneers: dict[Family, Study] = {}  # the sooner a set's first search ends, the more start warm
         self._budgeted, self._out_of_time = budgeted, False
 
     @property
@@ -44,15 +45,17 @@ class Pool:
         self._out_of_time = True
 
     def take(self, worker: Worker, last: Study | None) -> Assignment | None:
-        """A device stays with its call, whose inputs it holds; then starts another; then helps."""
+        """In order: its own call, whose inputs it holds; a set's first search; a new call; any other."""
         for place, returned in enumerate(self.returned):
             if returned.doubted is not worker or len(self.workers) == 1:
                 return self.returned.pop(place)
         searching = self._budgeted and not self._out_of_time
-        if last and not searching and (assignment := self._from(last, worker)):
-            return assignment
+        for study in () if searching else filter(None, [last, *self._pioneers.values()]):
+            if assignment := self._from(study, worker):
+                return assignment
         while self._waiting:
             self.active.append(Study(*self._waiting.popleft()))
+            self._pioneers.setdefault(self.active[-1].family, self.active[-1])
             if assignment := self._from(self.active[-1], worker):
                 return assignment
         # Another call's inputs would have to be made first, so it must promise twice as much.

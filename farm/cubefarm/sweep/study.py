@@ -47,6 +47,10 @@ class Study:
             return math.inf
         return self._exploration.promise() * _seconds(self.best)
 
+    def rest(self) -> None:
+        if self._exploration and not self.in_flight:
+            self._exploration.rest()
+
     def stop_searching(self) -> None:
         if self._effort is None and self.best:
             self._effort = Effort.SETTLED if self._settled else Effort.CUT_SHORT
@@ -84,7 +88,7 @@ class Study:
             choices = tuple(c._replace(fingerprint=self._field.fingerprints[c.tunable]) for c in report.choices)
             entry = Entry(
                 self._field.set_name, self.family.device, facts.arguments, facts.key, self.call, choices,
-                report.default_seconds or self._default_seconds(), facts.reference_seconds, facts.caches, time.time(),
+                report.default_seconds or self._default_seconds(), report.reference_seconds, facts.caches, time.time(),
             )  # fmt: skip
             self._conclude(entry, None, report.notes)
         else:  # the leader was rejected: search again without it

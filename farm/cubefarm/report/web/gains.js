@@ -33,7 +33,7 @@ function showGains(shown) {
   show(
     "gains",
     gainChart(shown, "overDefault", "default", "The default is the variant that an untuned call runs."),
-    gainChart(shown, "overReference", "reference", "The reference is timed once, on its first run, which overstates gains on short calls."),
+    gainChart(shown, "overReference", "reference", "The reference is the function that makes the right answer, timed beside the final."),
   );
 }
 
