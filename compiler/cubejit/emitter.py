@@ -60,7 +60,7 @@ class Emitter(ABC):
         return f"struct Arguments {{\n{_indented(members)}\n}};"
 
     def _constants(self, body: str) -> list[str]:
-        kernel, lines = self.kernel, []
+        kernel, lines = self.kernel, list[str]()
         for position in reversed(POSITIONS):
             if re.search(rf"\b{position.name}\b", "".join(lines)) or position.name in body:
                 value = (self.lowering(position) or "").format(**dict(zip("xyz", kernel.units, strict=True)))

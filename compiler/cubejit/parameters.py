@@ -31,7 +31,8 @@ class _Comptime:
         # 1, 1.0 and True are equal, as are 0.0 and -0.0, but not to a compiler.
         if isinstance(argument, (tuple, list)):
             return type(argument), *[self.split(item, scalars, formats) for item in argument]
-        return type(argument), argument.hex() if isinstance(argument, float) else argument
+        kind: Any = type(argument)
+        return kind, argument.hex() if isinstance(argument, float) else argument
 
     def declare(self, argument: Any) -> Any:
         return argument

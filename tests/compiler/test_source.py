@@ -61,7 +61,8 @@ def cu(tmp_path):
     (tmp_path / "step.cuh").write_text("__constant__ float step;\n")
     (tmp_path / "ramp.cu").write_text(
         '#include "step.cuh"\n'
-        "namespace demo { template <int N> __global__ void ramp(float* x) { x[threadIdx.x] = threadIdx.x * step * N + BASE; } }\n"
+        "namespace demo { template <int N> __global__ void ramp(float* x) {"
+        " x[threadIdx.x] = threadIdx.x * step * N + BASE; } }\n"
     )
     return cj.Source(tmp_path / "ramp.cu", "demo::ramp<2>")
 

@@ -88,7 +88,7 @@ inline State Unit::run({_UNIT_PARAMETERS}) {{
     def _entry(self) -> str:
         tensors = self.kernel.tensors
         reads = []
-        for index, tensor in enumerate(tensors):
+        for tensor in tensors:
             rank = tensor.rank if tensor.layout_is_read else -1
             needs = f"{tensor.type.bytes}, {rank}, {int(tensor.is_written)}"
             reads.append(f"{{__builtin_offsetof(Arguments, {tensor.name}), {needs}}}, ")

@@ -48,15 +48,15 @@ definition_of = lru_cache(maxsize=1024)(Definition)
 @cache
 def assigned_names(statement: ast.AST) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """The names that a statement binds, and those whose items it assigns."""
-    bound, changed = [], []
+    bound, changed = set[str](), set[str]()
     for node in _walk(statement):
         if isinstance(node, (ast.Name, ast.Subscript)) and isinstance(node.ctx, ast.Store):
             root: ast.expr = node
             while isinstance(root, ast.Subscript):
                 root = root.value
             if isinstance(root, ast.Name):
-                (bound if root is node else changed).append(root.id)
-    return tuple(sorted(set(bound))), tuple(sorted(set(changed)))
+                (bound if root is node else changed).add(root.id)
+    return tuple(sorted(bound)), tuple(sorted(changed))
 
 
 @cache
@@ -75,7 +75,7 @@ def _walk(node: ast.AST) -> Iterator[ast.AST]:
 @lru_cache(maxsize=32)
 def _definitions(source: str) -> dict[tuple[str, int], ast.FunctionDef]:
     found = (node for node in _walk(ast.parse(source)) if isinstance(node, ast.FunctionDef))
-    return {(node.name, (node.decorator_list or [node])[0].lineno): node for node in found}
+    return {(node.name, min([node.lineno] + [each.lineno for each in node.decorator_list])): node for node in found}
 
 
 def _definition_at(source: str, code: CodeType) -> ast.FunctionDef:

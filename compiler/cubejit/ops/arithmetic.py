@@ -1,9 +1,10 @@
 """Python's operators on run-time values. They mean what they mean in NumPy: integers wrap, and // and % floor."""
 
+import operator
 from collections.abc import Callable
 from typing import Any
 
-from cubejit.ir.builder import emit
+from cubejit.ir.builder import builder, emit
 from cubejit.ir.nodes import Op, Value, portable
 from cubejit.ir.types import f32, make_type
 from cubejit.ops.casts import cast, common_type, is_number, select, unify
@@ -122,15 +123,24 @@ for _name, _function in {
 
 def minimum(a: Any, b: Any) -> Any:
     """The lesser, or NaN if either is."""
-    a, b = unify(a, b)
-    return _keeping_nan(a, select(a < b, a, b))
+    return _extreme("min", operator.lt, *unify(a, b))
 
 
 def maximum(a: Any, b: Any) -> Any:
     """The greater, or NaN if either is."""
-    a, b = unify(a, b)
-    return _keeping_nan(a, select(a > b, a, b))
+    return _extreme("max", operator.gt, *unify(a, b))
 
 
-def _keeping_nan(value: Value, otherwise: Value) -> Value:
-    return select(value != value, value, otherwise) if value.type.is_float else otherwise
+# Two instructions where g++ finds four. x86's own min and max give b if either is NaN, so lanes where a is are skipped.
+_EXTREME_AVX512 = Op(
+    "extreme",
+    cpu='{{ u16 numbers; {r} = {0}; asm("vcmpord{p} %0, %0, %1; v{which}{p} %2, %0, %0%{{%1%}}" '
+    ': "+v"({r}), "=&Yk"(numbers) : "v"({1})); }};',
+)
+
+
+def _extreme(which: str, wins: Callable[[Any, Any], Any], a: Any, b: Any) -> Value:
+    type = a.type
+    if type.is_float and not type.is_half and type.bytes == 64 and builder().target.has_avx512:
+        return emit(_EXTREME_AVX512, type, a, b, which=which, p="ps" if type.bits == 32 else "pd")
+    return select(wins(a, b) | (a != a) if type.is_float else wins(a, b), a, b)

@@ -86,4 +86,4 @@ def _lanes(value: Value) -> Iterator[Value]:
     return (_lane(value, lane) for lane in range(value.type.width))
 
 
-Value.__getitem__, Value.__iter__ = _lane, _lanes  # type: ignore[attr-defined]
+Value.__getitem__, Value.__iter__ = _lane, _lanes  # type: ignore[attr-defined, misc]

@@ -26,7 +26,10 @@ _WHOLE = "(*({V}_unaligned*)({array} + {0}))"
 _COPY_LANES = """template <class T> static __attribute__((noinline)) void copy_lanes(T* to, const T* from, i64 count) {
     for (i64 lane = 0; lane < count; lane++) to[lane] = from[lane];
 }"""
-_FIRST_LANES = "INLINE u64 first_lanes(i64 count) { return count > 63 ? ~0ull : count < 0 ? 0 : (1ull << count) - 1; }"
+# Without branches, or g++ copies the code around it for each outcome and cannot lift it out of a loop.
+_FIRST_LANES = """INLINE u64 first_lanes(i64 count) {
+    return (((1ull << (count & 63)) - 1) | (63 - count) >> 63) & ~(count >> 63);
+}"""
 _LOAD_WHOLE_OR = "if ({2} >= {width}) {r} = " + _WHOLE + "; else "
 _STORE_WHOLE_OR = "if ({2} >= {width}) " + _WHOLE + " = {1}; else "
 _LOAD_PART = {

@@ -1,6 +1,6 @@
 """What every matmul family does: cut the result into blocks, one a cube, and add up outer products."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import cubejit as cj
@@ -62,10 +62,10 @@ def zeros(type: cj.Type, rows: int, columns: int) -> list[list[Any]]:
     return [[type(0)] * columns] * rows
 
 
-def add_outer_product(sums: list[list[Any]], left: Callable[[int], Any], right: Sequence[Any]) -> list[list[Any]]:
-    """sums[i][j] + left(i) * right[j]. `left` is called row by row, so that one register serves all of them."""
+def add_outer_product(sums: list[list[Any]], left: Iterable[Any], right: Sequence[Any]) -> list[list[Any]]:
+    """sums[i][j] + left[i] * right[j]. `left` is read as it is needed, so that one register serves all of it."""
 
     def add_row(row: list[Any], factor: Any) -> list[Any]:
         return [total + factor * item for total, item in zip(row, right, strict=True)]
 
-    return [add_row(row, right[0].type(left(index))) for index, row in enumerate(sums)]
+    return [add_row(row, right[0].type(factor)) for row, factor in zip(sums, left, strict=True)]

@@ -69,4 +69,4 @@ def _add_step(
     totals: list, a_rows: list[Matrix], b_columns: list[Matrix], step: Any, count: Any, line: cj.Type
 ) -> list:
     lines = [line(column.load(0, step, line.width, count)) for column in b_columns]
-    return add_outer_product(totals, lambda index: a_rows[index].load(0, step, line.width, count), lines)
+    return add_outer_product(totals, (row.load(0, step, line.width, count) for row in a_rows), lines)

@@ -110,7 +110,7 @@ def _multiply(a_rows: list[Matrix], panel: Matrix, steps: Any, columns: Any, til
     starts = cj.unroll(0, tile.columns, tile.width)
     for step in range(steps):
         lines = [line(panel.load(step, at, tile.width, None if columns is None else columns - at)) for at in starts]
-        totals = add_outer_product(totals, lambda index: a_rows[index].load(0, step), lines)
+        totals = add_outer_product(totals, (row.load(0, step) for row in a_rows), lines)
         if columns is not None:  # the hardware follows only a few rows at once
             for at in starts:
                 panel.prefetch(step, at + 2 * tile.columns, level=2)
@@ -131,32 +131,37 @@ def _add_to(sums: Matrix, totals: list, rows: Any, columns: Any, is_first: Any) 
 
 @cj.function
 def _rows_of_tile(a: Matrix, rows: Any, steps: Any, tile: Tile, line: cj.Type) -> list[Matrix]:
-    """Dense rows in the accumulator's type. Past the edge they repeat the last, whose sums are never stored."""
+    """Compact rows in the accumulator's type. Those past the edge hold harmless numbers."""
+    if a.transposed.has_dense_rows:
+        pitch = round_up(tile.rows, tile.width)
+        copy = Matrix(cj.shared(line.scalar, MAX_DEPTH, pitch), 0, pitch, 1)
+        _for_each_line(a.transposed, steps, rows, pitch, line, copy.store)
+        return [copy.transposed.at(row, 0) for row in range(tile.rows)]
     if not a.has_dense_rows or a.data.type is not line.scalar:
         pitch = MAX_DEPTH + tile.width
-        copy = Matrix(cj.shared(line.scalar, round_up(tile.rows, tile.width), pitch), 0, pitch, 1)
+        copy = Matrix(cj.shared(line.scalar, tile.rows, pitch), 0, pitch, 1)
         _for_each_line(a, rows, steps, steps, line, copy.store)
         a = copy
     return [a.at(min(row, rows - 1), 0) for row in range(tile.rows)]
 
 
-@cj.function
 def _pack(b: Matrix, steps: Any, columns: Any, panels: cj.Array, depth: Any, tile: Tile, line: cj.Type) -> None:
     """A panel is a tile wide and `depth` deep, and row-major."""
-    place = lambda step, column: step * tile.columns + column + _panel_start(column, tile) * (depth - 1)
-    put = lambda step, column, value: panels.store(place(step, column), value)
+
+    def put(step: Any, column: Any, value: Any) -> None:
+        panel = cj.i64(cj.u32(column) // tile.columns)  # unsigned, it divides faster
+        panels.store((panel * (depth - 1) + step) * tile.columns + column, value)
+
     _for_each_line(b, steps, columns, round_up(columns, tile.columns), line, put)
 
 
-def _panel_start(column: Any, tile: Tile) -> Any:
-    return cj.i64(cj.u32(column) // tile.columns) * tile.columns
-
-
-@cj.function
 def _write(sums: Matrix, out: Matrix, rows: Any, columns: Any, line: cj.Type) -> None:
     if not out.has_dense_rows:
         sums, out, rows, columns = sums.transposed, out.transposed, columns, rows
-    put = lambda row, column, value: out.store(row, column, value, cj.select(row < rows, columns - column, 0))
+
+    def put(row: Any, column: Any, value: Any) -> None:
+        out.store(row, column, value, cj.select(row < rows, columns - column, 0))
+
     _for_each_line(sums, rows, columns, columns, line, put)
 
 

@@ -46,9 +46,7 @@ def shared_matmul(
         cj.sync_cube()
         for step in range(depth):
             factors = [factor for row in my_rows for factor in a_stage.load(step, row, a_width)]
-            totals = add_outer_product(
-                totals, factors.__getitem__, [b_stage.load(step, at, b_width) for at in my_columns]
-            )
+            totals = add_outer_product(totals, factors, [b_stage.load(step, at, b_width) for at in my_columns])
         cj.sync_cube()
 
     for row, lines in zip([first_row + at for first_row in my_rows for at in range(a_width)], totals, strict=True):

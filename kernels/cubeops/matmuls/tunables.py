@@ -37,8 +37,8 @@ def cpu_default(a: Array, b: Array) -> Array:
 
 _PACKINGS = [
     {"lines": lines, "depth": depth, "columns": columns, "swap": False}
-    for lines in (3, 4)
-    for depth, columns in ((128, 768), (384, 384), (768, 192))
+    for lines in (2, 3, 4)
+    for depth, columns in ((192, 768), (384, 384), (768, 192))
 ]
 # Swapped, a is what gets packed, and b is read in place: the better way if b is a large transposed weight.
 _SWAPPED_PACKING = {"lines": 4, "depth": 768, "columns": 192, "swap": True}

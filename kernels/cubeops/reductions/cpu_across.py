@@ -11,6 +11,7 @@ from cubeops.reductions.operations import STEPS_A_RUN, Reduction
 from cubeops.reductions.problem import Problem
 
 MAX_OUTPUTS = 4096  # of a cube, whose running results should stay in the first-level cache
+_CACHE_LINE_BYTES, _BYTES_AHEAD = 64, 768
 
 
 def across(problem: Problem, threads: int, *, depth: int, lines: int) -> cj.Launch:
@@ -18,7 +19,7 @@ def across(problem: Problem, threads: int, *, depth: int, lines: int) -> cj.Laun
     if problem.is_innermost and problem.length > STEPS_A_RUN:
         raise cf.Unsupported("the reduced axis has the closest elements, and NumPy adds those pairwise")
     reduction, (outputs, (stride, _)) = problem.reduction, problem.kept[-1]
-    width = host.line_width(reduction.input, reduction.accumulator, *[reduction.index] * reduction.finds_index)
+    width = host.line_width(reduction.input, reduction.accumulator, *[reduction.index_type] * reduction.finds_index)
     if stride != 1 and outputs > 1:
         width, lines = min(width, GATHERED_WIDTH), 1
     lines = 1 if outputs <= width else lines
@@ -59,6 +60,8 @@ def reduce_across(
 def _scan(reduction: Reduction, x: Matrix, start: Any, stop: Any, columns: Any, lines: int, width: int) -> list:
     states = [reduction.start(width)] * lines
     for row in range(start, stop):
+        for at in cj.unroll(0, lines * width, max(width, _CACHE_LINE_BYTES // x.data.type.bytes)):
+            x.prefetch(row, at + _BYTES_AHEAD // x.data.type.bytes)
         loaded = [x.load(row, at, width, columns - at) for at in range(0, lines * width, width)]
         states = [
             reduction.combine(state, reduction.state(line, row)) for state, line in zip(states, loaded, strict=True)

@@ -1,5 +1,7 @@
 """CPU reduction whose lines run along the reduced axis. It works on a few rows at once, and folds their lanes last."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import cubefarm as cf
@@ -9,10 +11,10 @@ from cubeops.parts.lanes import fold_each, fold_pairwise
 from cubeops.parts.matrix import Matrix
 from cubeops.parts.operands import round_up
 from cubeops.reductions.cpu_layout import GATHERED_WIDTH, Layout
-from cubeops.reductions.operations import EXTREMES, STEPS_A_RUN, Reduction, fold_runs
+from cubeops.reductions.operations import STEPS_A_RUN, Reduction, fold_runs
 from cubeops.reductions.problem import Problem
 
-_FEWEST_LINES_A_PART, _MOST_PARTS = 32, 32
+_FEWEST_LINES_A_PART, _MOST_PARTS = 32, 16
 
 
 def along(problem: Problem, threads: int, *, rows: int, lines: int) -> cj.Launch:
@@ -44,7 +46,7 @@ def reduce_along(
     x, out, first, end = layout.views(source, result)
     for row in range(first, end, rows):
         group = [x.at(min(row + at, end - 1), 0) for at in range(rows)]
-        scan = lambda start, stop: _scan(reduction, group, start, stop, lines, width)
+        scan = partial(_scan, reduction, group, lines, width)
         if reduction.finds_index:
             values, starts = _best_parts(reduction, scan, layout.length, rows, width)
             for at in range(min(end - row, rows)):
@@ -62,29 +64,28 @@ def reduce_along(
 
 
 @cj.function
-def _scan(reduction: Reduction, group: list[Matrix], start: Any, stop: Any, lines: int, width: int) -> list:
+def _scan(reduction: Reduction, group: list[Matrix], lines: int, width: int, start: Any, stop: Any) -> list:
     """A line for each row, that combines its elements from `start` to `stop`."""
-    combine = reduction.combine_values
-    load = lambda row, at, count: reduction.accumulator(row.load(0, at, width, count, reduction.identity))
+    combine, step = reduction.combine_values, lines * width
     totals = [[reduction.start(width)[0]] * lines] * len(group)
-    if reduction.op in EXTREMES and group[0].has_dense_rows and len(group) == 1:
-        # Seeing an element twice does no harm here, so one extra load lets the others be aligned.
-        totals = [[load(group[0], start, stop - start), *totals[0][1:]]]
-        start = min(start + group[0].at(0, start).to_alignment(width), stop)
-    whole = stop - (stop - start) % (lines * width)
-    for at in range(start, whole, lines * width):
+    whole = stop - (stop - start) % step
+    for at in range(start, whole, step):
         totals = [
-            [combine(total, load(row, at + index * width, None)) for index, total in enumerate(of_row)]
+            [combine(total, _load(reduction, row, at + index * width, width)) for index, total in enumerate(of_row)]
             for row, of_row in zip(group, totals, strict=True)
         ]
     folded = [fold_pairwise(combine, of_row) for of_row in totals]
     for at in range(whole, stop, width):
-        folded = [combine(total, load(row, at, stop - at)) for row, total in zip(group, folded, strict=True)]
+        folded = list(map(combine, folded, [_load(reduction, row, at, width, stop - at) for row in group]))
     return folded
 
 
+def _load(reduction: Reduction, row: Matrix, at: Any, width: int, available: Any = None) -> Any:
+    return reduction.accumulator(row.load(0, at, width, available, reduction.identity))
+
+
 @cj.function
-def _best_parts(reduction: Reduction, scan: Any, length: Any, rows: int, width: int) -> tuple[Any, cj.Array]:
+def _best_parts(reduction: Reduction, scan: Callable, length: Any, rows: int, width: int) -> tuple[Any, cj.Array]:
     """Each row's extreme, and the start of the first part that has it. Only that part need be searched for it."""
     best, starts = reduction.start(width)[0], cj.local(cj.i64, rows)
     firsts = [cj.i64(0)] * rows
@@ -102,7 +103,7 @@ def _best_parts(reduction: Reduction, scan: Any, length: Any, rows: int, width: 
 def _find(reduction: Reduction, row: Matrix, value: Any, start: Any, length: Any, width: int) -> Any:
     """The index of the first element, from `start` on, that is the value or NaN."""
     for at in range(start, length, width):
-        line = reduction.accumulator(row.load(0, at, width, length - at, reduction.identity))
+        line = _load(reduction, row, at, width, length - at)
         lane = cj.first_lane((line == value) | cj.isnan(line))
         if lane < width:
             return at + lane

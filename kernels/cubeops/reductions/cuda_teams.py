@@ -1,6 +1,7 @@
 """GPU reductions. A team computes each output: one unit, a plane, or a whole cube."""
 
 import math
+from functools import partial
 from typing import Any
 
 import cubefarm as cf
@@ -57,7 +58,7 @@ def reduce_in_teams(
         return
     x_start, out_start = axes.offsets(kept, output)
     row = Matrix(source, x_start, 0, stride if width == 1 else 1)
-    scan = lambda start, stop: _scan(reduction, row, start + member * width, stop, team * width, width)
+    scan = partial(_scan, reduction, row, member, team, width)
     if reduction.rounds:
         run = 4 * STEPS_A_RUN * team * width
         state = tuple(fold_runs(reduction, length, run, scan, list(reduction.start())))
@@ -72,9 +73,9 @@ def reduce_in_teams(
 
 
 @cj.function
-def _scan(reduction: Reduction, row: Matrix, start: Any, stop: Any, step: int, width: int) -> tuple:
+def _scan(reduction: Reduction, row: Matrix, member: Any, team: int, width: int, start: Any, stop: Any) -> tuple:
     state = reduction.start()
-    for at in range(start, stop, step):
+    for at in range(start + member * width, stop, team * width):
         lanes = [reduction.state(value, at + lane) for lane, value in enumerate(row.load(0, at, width))]
         state = reduction.combine(state, fold_pairwise(reduction.combine, lanes))
     return state
@@ -95,6 +96,6 @@ def _across_cube(reduction: Reduction, state: tuple, planes: int) -> tuple:
             array[cj.PLANE_POS] = part
     cj.sync_cube()
     state = reduction.start()
-    if cj.UNIT_POS < planes:
+    if planes > cj.UNIT_POS:
         state = tuple(array[cj.UNIT_POS] for array in of_planes)
     return _across_plane(reduction, state)

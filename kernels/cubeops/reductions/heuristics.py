@@ -12,9 +12,8 @@ _UNITS_TO_FILL_A_GPU = 1 << 16
 
 def on_cpu(problem: Problem, threads: int) -> cj.Launch:
     if problem.is_innermost:
-        is_long = problem.length * problem.reduction.input.bytes > 4096
-        return along(problem, threads, rows=1, lines=8) if is_long else along(problem, threads, rows=8, lines=1)
-    return across(problem, threads, depth=8, lines=4)
+        return along(problem, threads, rows=8, lines=1)
+    return across(problem, threads, depth=16, lines=4)
 
 
 def on_cuda(problem: Problem, threads: int) -> cj.Launch:

@@ -9,6 +9,7 @@ from cubeops.parts.operands import ceil_div
 ARITHMETIC, EXTREMES = ("sum", "prod", "mean"), ("min", "max", "argmin", "argmax")
 # As in NumPy, this many values are added in a row, and those sums pairwise.
 STEPS_A_RUN = 16
+_MAX_LEVELS = 48
 
 
 class Reduction(NamedTuple):
@@ -16,7 +17,7 @@ class Reduction(NamedTuple):
     input: cj.Type
     accumulator: cj.Type
     output: cj.Type
-    index: cj.Type
+    index_type: cj.Type
 
     @property
     def finds_index(self) -> bool:
@@ -39,7 +40,7 @@ class Reduction(NamedTuple):
 
     def state(self, value: Any, index: Any) -> tuple:
         value = self.accumulator(value)
-        return (value, self.index.line(value.type.width)(index)) if self.finds_index else (value,)
+        return (value, self.index_type.line(value.type.width)(index)) if self.finds_index else (value,)
 
     def combine_values(self, kept: Any, new: Any) -> Any:
         if self.op in ARITHMETIC:
@@ -74,18 +75,17 @@ def _choose(condition: Any, if_true: tuple, if_false: tuple) -> tuple:
 def fold_runs(reduction: Reduction, length: Any, run: int, values_of: Callable, like: list) -> list:
     """Combines the lists that values_of(start, stop) gives for each `run` elements, pairwise like a binary counter."""
     type, count = like[0].type, len(like)
-    waiting = cj.local(type.scalar, 48 * count * type.width)
-    place = lambda level, item: (level * count + item) * type.width
+    waiting = cj.local(type.scalar, _MAX_LEVELS * count * type.width)
     runs, levels, values = ceil_div(length, run), 0, like
     for index in range(runs):
         values = values_of(index * run, min(index * run + run, length))
         carries = cj.select(index == runs - 1, -1, index)
         while levels > 0 and carries & 1:
             levels, carries = levels - 1, carries >> 1
-            earlier = [waiting.load(place(levels, item), type.width) for item in range(count)]
+            earlier = [waiting.load((levels * count + item) * type.width, type.width) for item in range(count)]
             values = list(map(reduction.combine_values, earlier, values))
         if index < runs - 1:
             for item, value in enumerate(values):
-                waiting.store(place(levels, item), value)
+                waiting.store((levels * count + item) * type.width, value)
             levels += 1
     return values

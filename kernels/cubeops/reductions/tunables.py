@@ -59,7 +59,7 @@ def cpu_along(x: Array, op: str, axis: int, **options: Any) -> Array:
     return run(along, x, op, axis, options)
 
 
-@reduce.tunable(device="cpu", space={"depth": [4, 8, 16, 64], "lines": [4, 8]})
+@reduce.tunable(device="cpu", space={"depth": [8, 16, 64], "lines": [4, 8]})
 def cpu_across(x: Array, op: str, axis: int, **options: Any) -> Array:
     return run(across, x, op, axis, options)
 
@@ -74,11 +74,11 @@ def cuda_unit(x: Array, op: str, axis: int, **options: Any) -> Array:
     return run(cuda_teams.by_unit, x, op, axis, options)
 
 
-@reduce.tunable(device="cuda", space={"units": [64, 256], "wide": [False, True]})
+@reduce.tunable(device="cuda", space={"units": (64, 256), "wide": (False, True)})
 def cuda_plane(x: Array, op: str, axis: int, **options: Any) -> Array:
     return run(cuda_teams.by_plane, x, op, axis, options)
 
 
-@reduce.tunable(device="cuda", space={"units": [128, 256, 1024], "wide": [False, True]})
+@reduce.tunable(device="cuda", space={"units": (128, 256, 1024), "wide": (False, True)})
 def cuda_cube(x: Array, op: str, axis: int, **options: Any) -> Array:
     return run(cuda_teams.by_cube, x, op, axis, options)
