@@ -28,7 +28,7 @@ from cubejit import binaries
 _KEPT_CASE_BYTES = {"cpu": 128 << 20, "cuda": 4 << 30}
 _KEPT_CASES = 16
 _MIN_REPEATS, _MAX_REPEATS, _REPEAT_SECONDS = 2, 100, 0.02
-_LONG_RUN = 2e-3
+_LONG_RUN = 5e-4
 
 
 class Bench:

@@ -1,17 +1,21 @@
 // A NumPy data allocator (NEP 49) that poisons new arrays and keeps a guard band on each side of them.
 typedef __SIZE_TYPE__ size_t;
-extern "C" { void* malloc(size_t); void free(void*); }
+extern "C" { void* malloc(size_t); void free(void*); int madvise(void*, size_t, int); }
 
 namespace {
 constexpr size_t GUARD = 4096;
+// Times depend on where inputs lie, so they lie as NumPy's large arrays do: 16 bytes into a cache line, on huge pages.
+constexpr size_t LINE = 64, INTO_LINE = 16, PAGE = 4096, HUGE_FROM = 4 << 20;
+constexpr int MADV_HUGEPAGE = 14;
 
 struct alignas(16) Block {
     Block *previous, *next;
+    void* allocation;
     size_t size;
     unsigned char pattern;  // differs between blocks, so that copying one guard onto another shows
 };
-constexpr size_t HEAD = 64 + GUARD;
-Block live = {&live, &live, 0, 0};
+constexpr size_t HEAD = LINE + GUARD;
+Block live = {&live, &live, nullptr, 0, 0};
 bool busy, freed_damaged;
 size_t poisoned, serial;
 
@@ -38,11 +42,13 @@ bool damaged(Block* block) {
 }
 
 void* allocate(size_t size, int fill) {
-    Block* block = (Block*)malloc(HEAD + size + GUARD);
-    if (!block) return nullptr;
+    char* allocation = (char*)malloc(LINE + HEAD + size + GUARD);
+    if (!allocation) return nullptr;
+    Block* block = (Block*)(allocation + (INTO_LINE - (size_t)allocation) % LINE);
+    if (size >= HUGE_FROM) madvise((void*)((size_t)data_of(block) / PAGE * PAGE), size, MADV_HUGEPAGE);
     __builtin_memset(data_of(block), fill, size);
     Lock lock;
-    *block = {&live, live.next, size, (unsigned char)(0x50 + serial++ % 31)};
+    *block = {&live, live.next, allocation, size, (unsigned char)(0x50 + serial++ % 31)};
     live.next = live.next->previous = block;
     poisoned += size;
     paint_guards(block);
@@ -59,7 +65,7 @@ void on_free(void*, void* data, size_t) {
     freed_damaged |= damaged(block);
     block->previous->next = block->next;
     block->next->previous = block->previous;
-    free(block);
+    free(block->allocation);
 }
 
 void* on_realloc(void*, void* data, size_t size) {
