@@ -21,6 +21,18 @@ def test_a_bound_launch_follows_its_arrays():
         assert out.tolist() == (3 * x).tolist()
 
 
+@cj.kernel
+def write_rank(out: cj.Tensor):
+    out.store(0, out.rank)
+
+
+def test_a_bound_launch_follows_the_rank():
+    launch = write_rank.bind()
+    for rank in (1, 2):
+        launch(out := np.zeros([1] * rank))
+        assert out.item() == rank
+
+
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 def test_pytorch_tensors_pass_without_a_copy(dtype):
     torch = pytest.importorskip("torch")

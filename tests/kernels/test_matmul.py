@@ -35,6 +35,14 @@ def test_every_config(results, random):
     check(results(cubeops.matmul, a, b, every_config=True), a, b)
 
 
+def test_few_rows_read_b_from_any_alignment(random):
+    a, memory = random(3, 300), random(300 * 1100 + 3)
+    for offset in range(4):
+        b = memory[offset:][: 300 * 1100]
+        for rows, weight in (a[:1], b.reshape(300, -1)), (a, b.reshape(300, -1)), (a, b.reshape(-1, 300).T):
+            check({"default": cubeops.matmul(rows, weight)}, rows, weight)
+
+
 def test_other_types(results, random):
     a, b = random(19, 70, dtype="f2"), random(45, 70, dtype=BF16).T
     check(results(cubeops.matmul, a, b), a, b, "f4")

@@ -75,7 +75,6 @@ class Array:
 
     def __init__(self, name: str, type: Type, shape: tuple, strides: tuple) -> None:
         self.name, self.type, self._layout = name, type, (shape, strides)
-        self.rank = len(shape)
         self.is_written = self.layout_is_read = False
         self.alignment = type.bytes  # that its address needs
 
@@ -91,6 +90,10 @@ class Array:
     def strides(self) -> tuple:
         self.layout_is_read = True
         return self._layout[1]
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
 
     @property
     def size(self) -> Any:

@@ -1,5 +1,6 @@
 """Register-tiled matmul for a CPU: each element of a tile of a multiplies a few lines of b."""
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -15,6 +16,7 @@ from cubeops.parts.operands import even_block, round_up
 # Shared arrays are sized for these, so that block sizes need not be comptime. Pages never used cost nothing.
 MAX_DEPTH, MAX_PACKED_BYTES = 1024, 1 << 20
 MAX_STAGED_ROWS, MAX_STAGED_COLUMNS = 256, 384
+_MAX_TILE_ROWS = 12  # each needs a general register
 _STEPS_TO_HIDE_A_MISS, _ROWS_AHEAD = 64, 6
 
 
@@ -30,7 +32,10 @@ class Tile(NamedTuple):
         """It shrinks only to powers of two, so that calls with one key share a binary."""
         width = host.line_width(problem.accumulator)
         lines = max(1, min(lines, cf.anchor(problem.n) // width))
-        return cls(max(1, min(host.accumulator_registers() // lines, cf.anchor(problem.m), 12)), lines, width)
+        rows = min(host.accumulator_registers() // lines, _MAX_TILE_ROWS)
+        if cf.anchor(problem.m) <= 32:  # a part-filled tile would be much of the work
+            rows = math.gcd(1 << rows.bit_length() - 1, cf.anchor(problem.m))
+        return cls(rows, lines, width)
 
     @property
     def columns(self) -> int:
@@ -84,36 +89,48 @@ def tiled_matmul(
     if packs:
         panels = cj.shared(line.scalar, MAX_PACKED_BYTES // line.scalar.bytes)
 
+    # A few rows do little work for each load of b, so a short first tile makes those loads aligned.
+    shift = 0
+    if not packs and tile.rows <= 4:
+        shift = cj.select(columns < 8 * tile.columns, 0, -b.to_alignment(tile.width) % tile.width)
+
     for start in range(0, max(problem.k, 1), depth):
         steps = min(problem.k - start, depth)
         if packs:
             _pack(b.at(start, 0), steps, columns, panels, depth, tile, line)
         for row in range(0, rows, tile.rows):
             a_rows = _rows_of_tile(a.at(row, start), min(rows - row, tile.rows), steps, tile, line)
-            for column in range(0, columns, tile.columns):
-                panel = Matrix(panels, column * depth, tile.columns, 1) if packs else b.at(start, column)
+            for edge in range(-shift, columns, tile.columns):
+                column = max(edge, 0)
+                count = min(edge + tile.columns, columns) - column
                 if steps >= _STEPS_TO_HIDE_A_MISS:
                     for index in range(tile.rows):
                         for at in cj.unroll(0, tile.columns + 1, tile.width):
                             sums.prefetch(row + index, column + at, level=2)
-                totals = _multiply(a_rows, panel, steps, None if packs else columns - column, tile, line)
-                _add_to(sums.at(row, column), totals, rows - row, columns - column, start == 0)
+                if packs:
+                    totals = _multiply(a_rows, Matrix(panels, column * depth, tile.columns, 1), steps, None, tile, line)
+                elif count == tile.columns:
+                    totals = _multiply(a_rows, b.at(start, column), steps, None, tile, line, fetch=tile.rows > 1)
+                else:
+                    totals = _multiply(a_rows, b.at(start, column), steps, count, tile, line)
+                _add_to(sums.at(row, column), totals, rows - row, count, start == 0)
 
     if sums is not out:
         _write(sums, out, rows, columns, line)
 
 
 @cj.function
-def _multiply(a_rows: list[Matrix], panel: Matrix, steps: Any, columns: Any, tile: Tile, line: cj.Type) -> list:
-    """`columns` is None if the panel is padded."""
+def _multiply(
+    a_rows: list, b: Matrix, steps: Any, columns: Any, tile: Tile, line: cj.Type, fetch: bool = False
+) -> list:
+    """`columns` is None for a whole tile. With `fetch`, it asks for the columns of a later tile as it goes."""
     totals = zeros(line, tile.rows, tile.lines)
     starts = cj.unroll(0, tile.columns, tile.width)
     for step in range(steps):
-        lines = [line(panel.load(step, at, tile.width, None if columns is None else columns - at)) for at in starts]
+        lines = [line(b.load(step, at, tile.width, None if columns is None else columns - at)) for at in starts]
         totals = add_outer_product(totals, (row.load(0, step) for row in a_rows), lines)
-        if columns is not None:  # the hardware follows only a few rows at once
-            for at in starts:
-                panel.prefetch(step, at + 2 * tile.columns, level=2)
+        for at in starts if fetch else ():
+            b.prefetch(step, at + 2 * tile.columns, level=2)
     return totals
 
 

@@ -21,7 +21,8 @@ def on_cpu(problem: Problem, threads: int) -> cj.Launch:
 
     lines = _least_padding(n, host.line_width(type))
     if problem.b.order == "rows" and (m <= 32 or (problem.types[1] is type and k * n * type.bytes <= _CACHED_BYTES)):
-        return cpu_tiled.streamed(problem, threads, lines=lines, depth=8 if m < 3 and n > 256 else 512, columns=4096)
+        lines, depth = (8, 32) if m == 1 and n > 256 else (lines, 512)
+        return cpu_tiled.streamed(problem, threads, lines=lines, depth=depth, columns=4096)
     # Deep blocks pass over the result less often, and wide ones copy a less often, if it must be copied.
     depth = 768 if problem.a.order == "rows" and problem.types[0] is type else 192
     columns = _PACKED_BYTES // type.bytes // max(min(depth, k), 192)

@@ -49,7 +49,7 @@ def cpu_packed(a: Array, b: Array, **config: Any) -> Array:
     return run(cpu_tiled.packed, a, b, config)
 
 
-@matmul.tunable(device="cpu", space={"lines": [3, 4], "depth": [8, 32, 512], "columns": [4096]})
+@matmul.tunable(device="cpu", space={"lines": [3, 4, 8], "depth": [16, 32, 512], "columns": [4096]})
 def cpu_streamed(a: Array, b: Array, **config: Any) -> Array:
     return run(cpu_tiled.streamed, a, b, config)
 
