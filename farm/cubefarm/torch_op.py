@@ -10,6 +10,8 @@ from typing import Any, get_args, get_origin
 import numpy as np
 
 from cubefarm.calls import leaves, map_leaves
+from cubefarm.production.active import MAX_ROUTES
+from cubefarm.production.signature import signature
 from cubefarm.tunable_set import TunableSet
 from cubejit.dtypes import LONG_NAMES, dtype_name, numpy_dtype
 
@@ -42,8 +44,26 @@ def torch_op(
         """Turns keyword-only tensors, which the op takes by position, back into keywords."""
         return function(*args[:positional], **dict(zip(moved, args[positional:], strict=False)), **kwargs)
 
+    traced: list[bool] = []  # not empty once a graph has relied on shapes that were extrapolated
+    confirmed: set[tuple] = set()
+
+    def empty_results(*args: Any, **kwargs: Any) -> Any:
+        traced[:] = [] if fake or tunables.arrays else [True]
+        return call(partial(_empty_results, tunables, fake), *args, **kwargs)
+
+    def confirm_shapes(result: Any, args: tuple, kwargs: dict[str, Any]) -> None:
+        if (seen := signature((args, kwargs))) not in confirmed:
+            shapes = [[tuple(leaf.shape) for leaf in leaves(each)] for each in (result, empty_results(*args, **kwargs))]
+            if shapes[0] != shapes[1]:
+                raise RuntimeError(f"{tunables.name} gave {shapes[0]}, and tiny calls suggest {shapes[1]}: pass fake=")
+            if len(confirmed) >= MAX_ROUTES:
+                confirmed.clear()
+            confirmed.add(seen)
+
     def run(*args: Any, **kwargs: Any) -> Any:
         result = call(tunables, *args, **kwargs)
+        if traced:
+            confirm_shapes(result, args, kwargs)
         if returned:
             return map_leaves(partial(_dense_and_new, args), result)
         if result is not None and not {*map(id, leaves(result))} <= {*map(id, leaves(args))}:
@@ -54,7 +74,7 @@ def torch_op(
     namespace, own_name = (re.sub(r"\W", "_", part) for part in (tunables.module.partition(".")[0], tunables.name))
     op = torch.library.custom_op(name or f"{namespace.strip('_')}::{own_name}", run, mutates_args=mutates)
     if returned:
-        op.register_fake(partial(call, partial(_empty_results, tunables, fake)))
+        op.register_fake(empty_results)
     return op
 
 
@@ -69,10 +89,10 @@ def _signatures(tunables: TunableSet, fake: Callable | None) -> list[Signature]:
     found = []
     for function, config in functions:
         if inspect.isfunction(function):
-            signature = inspect.signature(function, eval_str=True)
-            own = [p for p in signature.parameters.values() if p.name not in config and p.kind is not p.VAR_KEYWORD]
+            full = inspect.signature(function, eval_str=True)
+            own = [p for p in full.parameters.values() if p.name not in config and p.kind is not p.VAR_KEYWORD]
             if all(parameter.kind is not parameter.VAR_POSITIONAL for parameter in own):
-                returned = Signature.empty if function is tunables.key else signature.return_annotation
+                returned = Signature.empty if function is tunables.key else full.return_annotation
                 found.append(Signature(own, return_annotation=returned))
     if not found:
         raise ValueError(f"no function of {tunables.name} names its parameters: pass a fake= that does")

@@ -296,3 +296,33 @@ def test_a_terminal_gets_a_live_panel(project):
     os.close(ours)
     assert b"0 of 1 calls done" in screen
     assert b" best " in screen
+
+
+def test_an_edit_during_a_sweep_stops_it_before_anything_is_misfiled(project, held_sweep):
+    sweep, processes = held_sweep
+    project.edit("ops.py", "return -x", "return x")
+    for process in processes:
+        if process.name().startswith("ray::Station"):
+            process.kill()
+    assert sweep.wait() == 2
+    assert "ops.py was edited during the sweep" in sweep.stderr.read()
+    assert {outcome.status for _, outcome in project.outcomes()} == {"ok"}
+
+
+def test_a_sweep_resumes_after_a_full_disk(project):
+    project.write("ops.py", SLOW)
+    project.write("calls.txt", "".join(f"ops.op(f32[{n}])\n" for n in range(1, 9)) + "ops.op(f32[1000000, 1000000])")
+    (project.path / "out").mkdir()
+    private = ["unshare", "--mount", "sh", "-ec"]
+    if project.run(*private, "mount -t tmpfs tmpfs out", status=None).returncode:
+        pytest.skip("needs root, to mount a small disk")
+    sweep = f"{sys.executable} -m cubefarm sweep calls.txt --out out --device cpu"
+    script = (
+        f"mount -t tmpfs -o size=4k tmpfs out; {sweep} || echo $?; mount -o remount,size=9m out; {sweep} || echo $?"
+    )
+    result = project.run(*private, script)
+    assert result.stdout.split()[0] == "2"
+    assert "No space left on device" in result.stderr
+    assert "Traceback" not in result.stderr
+    assert result.stdout.count("x  pause n=") == 8
+    assert "its arrays take 3,725.3 GiB" in result.stderr

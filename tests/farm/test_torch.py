@@ -214,3 +214,12 @@ def test_a_shape_that_cannot_be_derived_asks_for_a_fake(reference, arrays):
 def test_a_set_that_cannot_be_an_op_is_told_why(options, message):
     with pytest.raises(ValueError, match=message):
         cf.torch_op(set_of(lambda x: x, **options))
+
+
+def test_a_shape_that_tiny_calls_misjudge_is_an_error(compiled):
+    clipped = cf.TunableSet("clipped", reference=lambda x: x[:, :128])
+    clipped.tunable(lambda x: x[:, :128], name="view")
+    op = cf.torch_op(clipped)
+    assert compiled(lambda x: op(x) + 1)(torch.zeros(3, 100)).shape == (3, 100)
+    with pytest.raises(RuntimeError, match="pass fake="):
+        compiled(lambda x: op(x) + 1)(torch.zeros(3, 200))

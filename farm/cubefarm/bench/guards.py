@@ -8,7 +8,7 @@ import sys
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from functools import cache
+from functools import cache, partial
 from itertools import count
 from typing import Any
 
@@ -60,8 +60,10 @@ class Guards:
         memory = cupy.get_default_memory_pool().malloc(size + GUARD_BYTES)
         memory.memset_async(POISON, size)
         (memory + size).memset_async(pattern, GUARD_BYTES)
-        self._bands.append((lambda: cupy.ndarray(GUARD_BYTES, np.uint8, memory + size), pattern))
-        return memory
+        owner = partial(cupy.ndarray, GUARD_BYTES, np.uint8, memory + size)  # it lives as long as the array
+        alive = weakref.ref(owner)
+        self._bands.append((lambda: (band := alive()) and band(), pattern))
+        return cupy.cuda.MemoryPointer(cupy.cuda.UnownedMemory(memory.ptr, size, owner, memory.device_id), 0)
 
     def _guard_tensor(self, tensor: Any, poison: bool) -> None:
         storage, pattern = tensor.untyped_storage(), next(_patterns)

@@ -3,16 +3,19 @@
 import os
 import warnings
 import weakref
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from cubefarm.cache import Cache
+from cubefarm.device import this_gpu
 from cubefarm.errors import CacheMiss, TuningWarning
 from cubefarm.production.lookup import Lookup
 from cubefarm.production.recorder import CannotRecord, Recorder
 from cubefarm.production.route import Choice, Route, Step, Tally
 from cubefarm.production.sighting import Sighting
 from cubefarm.tunable import Variant
-from cubejit import Unsupported, hooks
+from cubejit import MissingToolchain, Unsupported, hooks
+from cubejit.cuda import driver
 
 if TYPE_CHECKING:
     from cubefarm.tunable_set import TunableSet
@@ -50,7 +53,10 @@ class Loaded:
         steps: list[Step] = []
         if tunables.name in self.lookup.cache.sets:
             steps, reason = self.lookup.find(tunables, call.device(), call.arguments, key)
-            if reason:
+            if reason and call.gpu is None and (tunables.arrays == "numpy" or not call.has_arrays):
+                with suppress(MissingToolchain):  # such a set may have been swept on a GPU, and use one
+                    steps = self.lookup.find(tunables, this_gpu(driver.current_gpu()), call.arguments, key)[0]
+            if reason and not steps:
                 self.warn(f"{tunables.name} runs untuned: {reason}. Sweep again.")
         return steps or next(filter(None, (self._tuned.get(slot) for slot in _slots(tunables, call, key))), [])
 

@@ -10,6 +10,7 @@ from cubejit.cuda import driver
 
 
 class Sighting(NamedTuple):
+    has_arrays: bool
     gpu: int | None
     stream: int | None
     arguments: str | None
@@ -17,12 +18,13 @@ class Sighting(NamedTuple):
 
     @classmethod
     def of(cls, args: tuple, kwargs: dict[str, Any]) -> "Sighting":
-        on_gpu = next((leaf for leaf in leaves((args, kwargs)) if arrays.gpu_of(leaf) is not None), None)
+        found = list(filter(arrays.library, leaves((args, kwargs))))
+        on_gpu = next((leaf for leaf in found if arrays.gpu_of(leaf) is not None), None)
         gpu, stream = (None, None) if on_gpu is None else (arrays.gpu_of(on_gpu), arrays.current_stream(on_gpu))
         try:
-            return cls(gpu, stream, describe(args, kwargs), None)
+            return cls(bool(found), gpu, stream, describe(args, kwargs), None)
         except TypeError as error:
-            return cls(gpu, stream, None, str(error))
+            return cls(bool(found), gpu, stream, None, str(error))
 
     @property
     def kind(self) -> str:

@@ -1,0 +1,114 @@
+"""What a station does to its children, without Ray."""
+
+import os
+
+import pytest
+
+from cubefarm.jobs import Job, Problem
+from cubefarm.station.builders import Builders
+from cubefarm.station.runner import Errand, Runner
+from cubefarm.station.settings import Seat, Settings
+from cubefarm.station.trials import Trials
+from cubefarm.tunable import Variant
+
+OPS = """
+import ctypes, os, time
+import numpy as np
+import cubefarm as cf
+import cubejit as cj
+
+def note(what):
+    with open("log", "a") as log:
+        print(what, file=log)
+
+def reference(x):
+    note("reference")
+    return -x
+
+op = cf.TunableSet("op", reference=reference)
+kernel, state = cj.Source("negate.cpp", "negate"), {}
+
+@op.tunable(space={"pause": [0, 0.02]})
+def paced(x, pause):
+    note(f"paced {pause}")
+    time.sleep(pause)
+    return -x
+
+@op.tunable
+def hog(x):
+    return [np.ones(1 << 22) for _ in range(10**6)]
+
+@op.tunable
+def imports_slowly(x):
+    import slow_module
+    return -x
+
+@op.tunable
+def mines(x):
+    state["mined"] = True
+    return -x
+
+@op.tunable
+def innocent(x):
+    if state.get("mined"):
+        os.abort()
+    return -x
+
+@op.tunable(space={"STEP": [1, 2]})
+def needs_results(x, **config):
+    y = np.zeros_like(x)
+    kernel.launch(y, x, len(x), defines=config)
+    if not y.any():
+        ctypes.string_at(8)
+    return y
+"""
+
+
+@pytest.fixture
+async def trials(project):
+    project.write("ops.py", OPS)
+    project.write("slow_module.py", "import time\ntime.sleep(1.2)")
+    project.write("negate.cpp", "void negate(float* y, float* x, int n) { while (n--) y[n] = -x[n]; }")
+    cores = (min(os.sched_getaffinity(0)),)
+    settings = Settings((str(project.path),))
+    builders = Builders(cores, 1, 1 << 30, settings)
+    runner = Runner(Seat("cpu", cores, (), 400 << 20), settings, builders.build)
+
+    async def trials(*variants, limit=20):
+        outcomes = []
+        for name, config in variants:
+            best = min(filter(None, (outcome.seconds for outcome in outcomes)), default=None)
+            job = Job("ops.op(f32[64])", (Variant(name, config),), best_seconds=best)
+            outcomes += (await batches.run(job, Errand(Problem(job.call), [], limit))).outcomes
+        return outcomes
+
+    batches = Trials(runner, compiles_ahead=False)
+    yield trials
+    runner.close()
+    builders.close()
+
+
+async def test_the_reference_runs_once_and_a_clear_loser_is_timed_once(project, trials):
+    await trials(("paced", {"pause": 0}), ("paced", {"pause": 0.02}))
+    log = (project.path / "log").read_text().splitlines()
+    assert log.count("reference") == 1
+    assert log.count("paced 0.02") == 2  # one checked, one timed
+
+
+async def test_a_memory_blow_up_costs_that_variant_alone(trials):
+    hog, after = await trials(("hog", {}), ("paced", {"pause": 0}))
+    assert (hog.status, after.status) == ("crashed", "ok")
+    assert "GiB of memory" in hog.message
+
+
+async def test_imports_do_not_count_towards_the_limit(trials):
+    assert (await trials(("imports_slowly", {}), limit=0.7))[0].status == "ok"
+
+
+async def test_a_crash_that_an_earlier_variant_caused_is_not_blamed_on_the_next(trials):
+    assert [outcome.status for outcome in await trials(("mines", {}), ("innocent", {}))] == ["ok", "ok"]
+
+
+async def test_a_crash_in_a_rehearsal_is_no_outcome(trials):
+    outcomes = await trials(("needs_results", {"STEP": 1}), ("needs_results", {"STEP": 2}))
+    assert [outcome.status for outcome in outcomes] == ["ok", "ok"]
