@@ -2,6 +2,7 @@
 
 import random
 from functools import reduce
+from pathlib import Path
 
 import msgpack
 import pytest
@@ -138,3 +139,15 @@ def test_the_cache_keeps_earlier_entries_that_the_journal_does_not_replace(tmp_p
     journal.close()
     cache = Journal(tmp_path / "journal").cache(Cache.of([kept, replaced, failed], BINARIES))
     assert list(cache.entries()) == [kept, later]
+
+
+@pytest.mark.parametrize("folder", sorted(Path(__file__).with_name("samples").iterdir()), ids=lambda path: path.name)
+def test_files_of_every_released_version_open_whole(folder):
+    cache, journal = Cache.read(folder / "tune.msgpack"), Journal(folder / "journal.msgpack")
+    (entry,) = cache.entries()
+    assert (entry.call, entry.device.model, entry.default_seconds) == ("m.op(f32[8], context=4)", "NVIDIA H100", 4e-6)
+    assert entry.choices[0][:6] == ("tiled", {"tile": (2, 4)}, "abc", 2e-6, 0.01, True)
+    assert cache.binary(entry.choices[0].binaries["program"]).image == b"cubin"
+    assert journal.cache(Cache()) == cache
+    (batch,) = journal.batches((entry.call, entry.device))
+    assert [(outcome.status, outcome.message) for outcome in batch.outcomes] == [("ok", ""), ("wrong", "why")]

@@ -10,7 +10,8 @@ from cubefarm.jobs import Checkup, Finding, Result, Status
 from cubefarm.station.child import Failure
 from cubefarm.station.runner import Errand, Runner, Unsolved
 
-_LEAST_PAIRS, _PATIENT_PAIRS, _MOST_PAIRS, _PATIENT_SECONDS = 5, 16, 100, 4.0
+_LEAST_PAIRS, _PATIENT_PAIRS, _MOST_PAIRS = 5, 16, 300
+_PATIENT_SECONDS, _SUSPICIOUS_SECONDS = 3.0, 15.0  # before "inconclusive"; the second if it looks slower
 _LEAST_ROUNDS, _MOST_ROUNDS, _PAIR_SECONDS = 3, 25, 0.04
 
 
@@ -59,9 +60,9 @@ async def _compare(job: Checkup, threshold: float, sides: list[tuple[Runner, Err
         expected = max(times[-1])
         if pair >= _LEAST_PAIRS:
             result, change = verdict(logs, threshold, job.risk)
-            if result is not Result.INCONCLUSIVE or (
-                pair >= _PATIENT_PAIRS and time.monotonic() - start > _PATIENT_SECONDS
-            ):
+            patience = _SUSPICIOUS_SECONDS if change[0] > threshold else _PATIENT_SECONDS
+            tired = pair >= _PATIENT_PAIRS and time.monotonic() - start > patience
+            if result is not Result.INCONCLUSIVE or tired:
                 break
     base_seconds = geometric_mean(theirs for _, theirs in times)
     return Finding(result, f"{len(logs)} pairs of processes", base_seconds * (1 + change[0]), base_seconds, change)
