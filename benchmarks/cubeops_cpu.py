@@ -10,7 +10,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
-from statistics import geometric_mean, median
+from statistics import geometric_mean
 
 # OpenBLAS reads these as it loads. The first two would hold it to another processor's kernels.
 for variable in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
@@ -25,7 +25,7 @@ from cubefarm.bench.inputs import make_arguments  # noqa: E402
 from cubefarm.cache import Cache  # noqa: E402
 from cubefarm.notation import parse_call  # noqa: E402
 
-ROUNDS, SECONDS_A_SAMPLE = 9, 0.004
+ROUNDS, SECONDS_A_SAMPLE = 15, 0.002
 
 
 def with_numpy(name: str, args: tuple) -> Callable:
@@ -40,9 +40,10 @@ def sample(function: Callable, repeats: int) -> float:
 
 
 def interleaved_seconds(*functions: Callable) -> list[float]:
+    """The best of several rounds for each: other work on the machine only ever adds time."""
     repeats = [max(1, round(SECONDS_A_SAMPLE / sample(function, 2))) for function in functions]
     rounds = [list(map(sample, functions, repeats)) for _ in range(ROUNDS)]
-    return [median(samples) for samples in zip(*rounds, strict=True)]
+    return [min(samples) for samples in zip(*rounds, strict=True)]
 
 
 def main() -> None:

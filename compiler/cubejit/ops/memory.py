@@ -15,6 +15,8 @@ __all__ = ["Array", "Tensor", "local", "shared"]
 _MAX_LOCAL_BYTES = 64 << 10  # they live on a stack
 
 _LOAD = Op("load", cpu="*(const {T}_unaligned*)({array} + {0})", cuda="*(const {T}*)({array} + {0})")
+# Left alone, g++ loads a line again in each instruction that uses it, which slows a 4 x 4 tile by half.
+_LOAD_ONCE = Op("load", cpu='{r} = *(const {T}_unaligned*)({array} + {0}); asm("" : "+v"({r}));')
 _STORE = Op("store", cpu="*({V}_unaligned*)({array} + {0}) = {1};", cuda="*({V}*)({array} + {0}) = {1};")
 _LOAD_SCALAR, _STORE_SCALAR = portable("load", "{array}[{0}]"), portable("store", "{array}[{0}] = {1};")
 _PREFETCH = Op("prefetch", cpu="__builtin_prefetch({array} + {0}, 0, {locality});", cuda=";")
@@ -120,7 +122,8 @@ class Array:
         type, offset = self._stored_type(width), integer(offset, "an offset")
         if count is None:
             self._align_for(type)
-            value = emit(_LOAD if width > 1 else _LOAD_SCALAR, type, offset, array=self.name)
+            op = {"scalar": _LOAD_SCALAR, "lanes": _LOAD}.get(_masking(type), _LOAD_ONCE)
+            value = emit(op, type, offset, array=self.name)
         else:
             value = self._move_part(_LOAD_PART, type, offset, cast(cast(fill, self.type), type), count)
         return cast(value, self.type)

@@ -61,7 +61,11 @@ def _launch(problem: Problem, threads: int, tile: Tile, depth: int, columns: int
         most = MAX_STAGED_ROWS, min(columns, MAX_STAGED_COLUMNS)
     grid = Grid.for_threads(problem, threads, (tile.rows, tile.columns), most)
     depth = even_block(problem.k, min(depth, MAX_DEPTH), tile.width if packs else 1)
-    return tiled_matmul.bind(cubes=grid.cubes(problem), problem=problem, grid=grid, depth=depth, tile=tile, packs=packs)
+    # One row has no time to spare for prefetches, and a narrow b is all fetched by its first tile.
+    fetch = not packs and tile.rows > 1 and cf.anchor(problem.n) > 2 * tile.columns
+    return tiled_matmul.bind(
+        cubes=grid.cubes(problem), problem=problem, grid=grid, depth=depth, tile=tile, packs=packs, fetch=fetch
+    )
 
 
 def _stages_result(problem: Problem) -> bool:
@@ -79,6 +83,7 @@ def tiled_matmul(
     depth: int,
     tile: cj.comptime[Tile],
     packs: cj.comptime[bool],
+    fetch: cj.comptime[bool],
 ) -> None:
     a, b, out, rows, columns = grid.block(problem, first, second, result)
     line = problem.accumulator.line(tile.width)
@@ -110,7 +115,7 @@ def tiled_matmul(
                 if packs:
                     totals = _multiply(a_rows, Matrix(panels, column * depth, tile.columns, 1), steps, None, tile, line)
                 elif count == tile.columns:
-                    totals = _multiply(a_rows, b.at(start, column), steps, None, tile, line, fetch=tile.rows > 1)
+                    totals = _multiply(a_rows, b.at(start, column), steps, None, tile, line, fetch)
                 else:
                     totals = _multiply(a_rows, b.at(start, column), steps, count, tile, line)
                 _add_to(sums.at(row, column), totals, rows - row, count, start == 0)
