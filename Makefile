@@ -10,7 +10,7 @@ sweep: .venv/installed$(CUDA)
 	$(BIN)/cubefarm sweep benchmarks/gpt2.toml --out results
 
 test: .venv/testing$(CUDA)
-	$(BIN)/pytest -m "not slow"
+	$(BIN)/pytest -m "not slow" --numprocesses 2 --dist loadfile
 
 lint: .venv/testing$(CUDA)
 	$(BIN)/ruff check .

@@ -62,8 +62,11 @@ class TunableSet:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         seen: tuple = signature(kwargs) if kwargs else ()
-        for arg in args:  # the commonest case of `signature`, without the cost of calling it
-            seen += (arg.shape, arg.strides, arg.dtype) if type(arg) is ndarray else signature(arg)
+        for arg in args:  # the commonest cases of `signature`, without the cost of calling it
+            if (kind := type(arg)) is ndarray:
+                seen += arg.shape, arg.strides, arg.dtype
+            else:
+                seen += (kind, arg) if kind is int or kind is str else signature(arg)
         route = self.routes.get(seen) or active.route(self, seen, args, kwargs)
         route.tally.calls += 1
         try:

@@ -23,7 +23,8 @@ def test_a_pages_example_runs_as_written(project, page):
 def test_links_between_pages_lead_somewhere():
     for page in [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("examples/*.md")]:
         for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
-            assert (path := page.parent / target if target else page).exists(), (page, target)
+            path = page.parent / target if target else page
+            assert path.exists(), (page, target)
             if anchor:
                 headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
                 assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings], (page, anchor)

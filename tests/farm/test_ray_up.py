@@ -103,3 +103,38 @@ def test_a_users_module_is_swept_on_three_hosts_through_a_cut_link(project):
     assert [outcome.status for batch in batches for outcome in batch.outcomes] == ["ok"] * 40 * 48
     built = [name for n in (2, 3) for name in (project.path / f"built{n}").read_text().split() if name.endswith(".so")]
     assert len(built) == len(set(built)) == 3  # once a cluster, the guarded allocator included
+
+
+UNLIKE_NODES = """
+import os, subprocess, sys, tempfile
+from unittest.mock import patch
+from cubefarm.engine.connect import closed_ray
+closed_ray()
+from ray.cluster_utils import Cluster
+
+node = {"num_cpus": 1, "object_store_memory": 80 << 20}
+with tempfile.TemporaryDirectory(dir="/tmp") as scratch:
+    cluster = Cluster(initialize_head=True, head_node_args=node | {"temp_dir": scratch})
+    try:
+        for difference in ({}, {"CXX": "g++ -DOTHER"}, {"PYTHONPATH": os.path.abspath("older")}):
+            with patch.dict(os.environ, difference):
+                cluster.add_node(**node)
+        subprocess.run([sys.executable, "-m", "cubefarm", "devices", "--address", cluster.address], check=True)
+        sweep = "-m cubefarm sweep calls.txt --out out --address".split()
+        subprocess.run([sys.executable, *sweep, cluster.address], check=True)
+    finally:
+        cluster.shutdown()
+"""
+
+
+@pytest.mark.slow
+def test_unlike_nodes_are_named_before_work_starts(project):
+    shutil.copytree(ROOT / "kernels/cubeops", project.path / "older/cubeops")
+    project.write("older/cubeops/extra.py", "OLD = True")
+    project.write("ops.py", "import cubefarm as cf\nop = cf.TunableSet('op')\nop.tunable(abs)")
+    project.write("calls.txt", "ops.op(f32[8])")
+    result = project.run(sys.executable, "-c", UNLIKE_NODES)
+    before_work = result.stderr.partition("[1/1]")[0]
+    assert before_work.count("is left out: its cubefarm differs") == 2
+    assert "-DOTHER" in before_work
+    assert result.stdout.count("  cpu 0  ") == 3

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 from collections import Counter
+from pathlib import Path
 
 import psutil
 import pytest
@@ -259,9 +260,12 @@ def test_the_embedded_ray_is_closed_and_a_second_sweep_is_refused(project, held_
 @pytest.mark.parametrize("interruption", [signal.SIGINT, signal.SIGKILL])
 def test_an_interrupted_sweep_leaves_no_process_and_resumes(project, held_sweep, interruption):
     sweep, processes = held_sweep
+    folder = Path(processes[0].environ()["CUBEFARM_RAY_FOLDER"])
+    assert folder.stat().st_mode & 0o077 == 0
     os.killpg(sweep.pid, interruption) if interruption == signal.SIGINT else sweep.kill()
     sweep.wait()
     assert not outlive(processes)
+    assert not folder.exists()
     if interruption == signal.SIGINT:
         assert sweep.returncode == 130
         assert list(project.entries()) == ["ops.op(f32[8])"]
@@ -270,13 +274,15 @@ def test_an_interrupted_sweep_leaves_no_process_and_resumes(project, held_sweep,
     assert set(Counter((call, outcome.config["n"]) for call, outcome in project.outcomes()).values()) == {1}
 
 
-def test_killed_actors_cost_no_variant(project, held_sweep):
+@pytest.mark.parametrize("blow", [signal.SIGKILL, pytest.param(signal.SIGSTOP, marks=pytest.mark.slow)])
+def test_killed_or_frozen_actors_cost_no_variant(project, held_sweep, blow):
     sweep, processes = held_sweep
     for process in processes:
         if process.name().startswith("ray::Station"):
-            process.kill()
+            process.send_signal(blow)
     assert sweep.wait() == 0
     assert "was lost" in sweep.stderr.read()
+    assert not outlive(processes)
     assert [outcome.status for _, outcome in project.outcomes()] == ["ok"] * 12
 
 

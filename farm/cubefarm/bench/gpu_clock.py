@@ -31,7 +31,6 @@ class Retaker:
     def __init__(self, read: Callable[..., Reading], pause: Callable[[float], None] = time.sleep) -> None:
         self._read, self._pause = read, pause
         self._hold, self._usual_gigahertz = _SHORTEST_HOLD, 0.0
-        self.disturbed = 0  # samples that had to be kept although throttled or shared
 
     def sample(self, *what: object) -> float:
         for attempt in range(_RETAKES):
@@ -46,7 +45,6 @@ class Retaker:
             elif not starved:
                 self._usual_gigahertz = max(reading.gigahertz, 0.99 * self._usual_gigahertz)
                 return reading.seconds
-        self.disturbed += 1
         self._usual_gigahertz = reading.gigahertz  # it may be the card's sustained clock
         return reading.seconds
 
@@ -61,10 +59,10 @@ class GpuClock:
         self._cupy, self._events = cupy, (cupy.cuda.Event(), cupy.cuda.Event())
         self._flush = cupy.empty(2 * cupy.cuda.Device().attributes["L2CacheSize"], np.uint8)
         self._seen = cupy.zeros(2)
-        self.retaker = Retaker(self._read)
+        self._retaker = Retaker(self._read)
 
     def sample(self, run: Callable, case: Case, expected: float) -> float:
-        return self.retaker.sample(run, case)
+        return self._retaker.sample(run, case)
 
     def _read(self, hold: float, run: Callable, case: Case) -> Reading:
         cuda, (start, stop) = self._cupy.cuda, self._events

@@ -28,7 +28,7 @@ _UNWANTED = ("start_api_server", "start_monitor", "start_log_monitor")
 # minute. `cat` waits on the raylet's pipe in their place, and with a port given, the raylet does not wait for theirs.
 _NO_AGENTS = {
     "--dashboard_agent_command": "sh -c 'exec cat'",
-    "--runtime_env_agent_command": "sh -c 'exec cat'",
+    "--runtime_env_agent_command": "sh -c 'cat; sleep 0.2; rm -rf \"$CUBEFARM_RAY_FOLDER\"'",  # if the driver cannot
     "--metrics-agent-port": "1",
     "--metrics_export_port": "1",
     "--dashboard_agent_listen_port": "1",
@@ -62,6 +62,7 @@ def embedded_ray(cpus: int, gpus: int) -> Iterator[None]:
     ray = closed_ray()
     # The folder is private, and short enough for the paths of Ray's sockets.
     with tempfile.TemporaryDirectory(prefix="cubefarm-", dir="/tmp", ignore_cleanup_errors=True) as folder:
+        os.environ["CUBEFARM_RAY_FOLDER"] = folder
         try:
             ray.init(
                 address="local",
@@ -71,7 +72,7 @@ def embedded_ray(cpus: int, gpus: int) -> Iterator[None]:
                 object_store_memory=80 << 20,
                 log_to_driver=False,
                 logging_level=logging.ERROR,
-                _temp_dir=folder,
+                _temp_dir=f"{folder}/ray",  # Ray opens this one to everyone
             )
             yield
         finally:

@@ -47,7 +47,7 @@ class Exploration:
             if not names:
                 break
             name = max(names, key=lambda name: self._lanes[name].promise(lead))
-            batch.append((name, self._lanes[name].ask()))
+            batch.append((name, self._lanes[name].ask(lead)))
         return batch
 
     def rest(self) -> None:

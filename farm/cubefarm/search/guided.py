@@ -1,7 +1,7 @@
 """The search of one space: propose the configs that a model expects to gain the most on the best so far."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -58,7 +58,10 @@ class Search:
             self.record(row, seconds)
 
     def propose(self, cheap: Sequence[int] = (), price: float = 1.0) -> int:
-        """Asks for one row of the space, while any is left. The rows in `cheap` cost `price`, and the others 1."""
+        """Asks for one row of the space, while any is left. The rows in `cheap` cost `price`, and the others 1.
+
+        At a price of 0, it is one of those.
+        """
         free = np.array(cheap, int)
         free = free[~self._taken[free]][-MAX_CHEAP:]
         row = next((row for row in self.prior.winners if not self._taken[row]), None)
@@ -68,6 +71,9 @@ class Search:
         self._take(row)
         self._pending.append(row)
         return row
+
+    def any_left(self, rows: Iterable[int]) -> bool:
+        return any(not self._taken[row] for row in rows)
 
     def propose_next(self) -> int:
         """Asks for the first row left. Where every row will be tried, a model would only cost time."""
@@ -111,8 +117,10 @@ class Search:
         if self._model is None or self._taken[self._model.pool].all():
             self._model = self._fit(cheap)
         pool, gains = self._model.pool, self._model.gains(self.times)
-        if len(cheap):
+        if len(cheap) and price:
             gains[np.isin(pool, cheap)] /= price
+        elif len(cheap):
+            gains[~np.isin(pool, cheap)] = -0.5
         gains[self._taken[pool]] = -1
         return int(pool[gains.argmax()])
 

@@ -18,7 +18,7 @@ GUIDED_START = 32  # trials of an enumeration that look for a leader, against wh
 PATIENCE = 1 / 64  # of a cold search, as a share of its space
 MIN_PATIENCE = 12
 MAX_PATIENCE = 100
-WARM = 0.35  # the share of that patience which is left when related searches know the space
+WARM = 0.25  # the share of that patience which is left when related searches know the space
 SURPRISE = 0.7  # beating all their winners by this much, in log time, restores the whole patience
 PROGRESS = 0.02  # a gain in log time that renews the patience
 
@@ -28,6 +28,12 @@ CATCH_UP = 0.1  # behind another tunable, a gain must also close this share of t
 UNPROVEN_LAG = 2  # how far behind a tunable is taken to be while only others have worked
 PERSISTENCE = 4  # times the patience while nothing has worked, since the call would get no choice
 MAX_FAILURES = 128  # in a row, however cheap
+
+# When its patience is spent, a lane near the lead still tries binaries that exist: a model can be far off for a call
+# unlike its neighbours, and a wrong belief is never corrected by the trials that it suggests.
+GLEANING = 0.75  # fresh trials' worth of time
+MAX_GLEANED = 48
+GLEANING_LAG = 1.3
 
 MIN_SHARE = 1 / 8  # of a fresh trial, for a success
 MIN_FAILURE_SHARE = 1 / 64
@@ -66,6 +72,7 @@ class Lane:
         self._mark = math.inf  # the best time when patience was last renewed
         self._stale = 0.0  # fresh trials since then
         self._failures = 0  # in a row
+        self._gleaned = 0
 
     def note_built(self, configs: Sequence[Config]) -> None:
         """Reads what is new in an append-only list."""
@@ -75,9 +82,12 @@ class Lane:
         self._built_seen += len(rows)
         self._built.update((row, None) for row in rows if row is not None)
 
-    def ask(self) -> Config:
+    def ask(self, lead: float) -> Config:
         if self._enumerated and len(self.search.times) >= GUIDED_START:
             row = self.search.propose_next()
+        elif not self._patient(lead) and self._may_glean(lead):
+            row = self.search.propose(list(self._built), price=0)
+            self._gleaned += 1
         else:
             row = self.search.propose(list(self._built), self._share(self._trial.value) / self._share(self._fresh))
         self.in_flight[row] = row not in self._built
@@ -110,8 +120,14 @@ class Lane:
 
     def worthwhile(self, lead: float) -> bool:
         """The stopping rule. It takes the trials in flight to bring nothing, and so may change its mind."""
-        if self._enumerated:
-            return True
+        return self._enumerated or self._patient(lead) or self._may_glean(lead)
+
+    def _may_glean(self, lead: float) -> bool:
+        allowed = min(GLEANING * self._fresh / self._trial.value, MAX_GLEANED)
+        near = self.best <= GLEANING_LAG * lead and self.best < math.inf
+        return near and self._gleaned + 1 <= allowed and self.search.any_left(self._built)
+
+    def _patient(self, lead: float) -> bool:
         if self._failures + len(self.in_flight) >= MAX_FAILURES and self._failures:
             return False
         if max(self.search.prior.size, len(self.search.space) - self.search.left) < FAIR_CHANCE:

@@ -45,12 +45,12 @@ class Pool:
         self._out_of_time = True
 
     def take(self, worker: Worker, last: Study | None) -> Assignment | None:
-        """In order: its own call, whose inputs it holds; a set's first search; a new call; any other."""
+        """In order: a set's first search; its own call, whose inputs it holds; a new call; any other."""
         for place, returned in enumerate(self.returned):
             if returned.doubted is not worker or len(self.workers) == 1:
                 return self.returned.pop(place)
         searching = self._budgeted and not self._out_of_time
-        for study in () if searching else filter(None, [last, *self._pioneers.values()]):
+        for study in () if searching else filter(None, [*self._pioneers.values(), last]):
             if assignment := self._from(study, worker):
                 return assignment
         while self._waiting:
