@@ -59,7 +59,7 @@ class SimulatedGpu:
     device, width = GPU, 0
 
     def __init__(self, name, recordings, built):
-        self.name, self.recordings, self.built, self.busy = name, recordings, built, 0.0
+        self.name, self.unit, self.recordings, self.built, self.busy = name, name, recordings, built, 0.0
 
     async def run(self, job):
         recording, outcomes = self.recordings[job.call], []

@@ -53,6 +53,7 @@ class Entry(NamedTuple):
     reference_seconds: float | None
     caches: str  # "warm" or "cold", when it was timed
     measured: float  # Unix time
+    faulty: tuple[int, ...] = ()  # the marks of the variants that failed here, and so may not serve this key
 
     @property
     def op(self) -> str:

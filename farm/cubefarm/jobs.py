@@ -43,6 +43,7 @@ class Problem(NamedTuple):
 
     call: str
     draw: int = 0
+    is_probe: bool = False
 
 
 class NotSolved(Exception):
@@ -84,6 +85,7 @@ class Report(NamedTuple):
     choices: tuple[Ranked, ...] = ()
     binaries: tuple[tuple[str, bytes], ...] = ()
     notes: tuple[str, ...] = ()
+    failed_for_key: tuple[Variant, ...] = ()
     default_seconds: float | None = None  # in the final
     reference_seconds: float | None = None
 

@@ -34,11 +34,12 @@ def parse_value(text: str) -> Any:
 @lru_cache(maxsize=16)  # a TOML sweep reads one call many times
 def syntax_of(text: str) -> ast.expr:
     if len(text) > MAX_LENGTH:
-        raise BadInput(f"a call may have {MAX_LENGTH:,} characters, and this has {len(text):,}")
+        raise BadInput(f"a call may have {MAX_LENGTH:,} characters at most")
     try:
         tree = ast.parse(text.strip(), mode="eval").body
     except (SyntaxError, ValueError) as error:
-        raise BadInput(getattr(error, "msg", str(error))) from None
+        column = f" at column {error.offset}" if isinstance(error, SyntaxError) and error.offset else ""
+        raise BadInput(f"{getattr(error, 'msg', error)}{column} of {text.strip()[:200]!r}") from None
     except (RecursionError, MemoryError):
         raise BadInput("the call is nested too deeply") from None
     level: list[ast.AST] = [tree]

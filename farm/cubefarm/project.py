@@ -8,7 +8,8 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from cubefarm.errors import BadInput, nearest
-from cubefarm.fingerprint.reach import is_installed, reach
+from cubefarm.fingerprint.files import is_installed
+from cubefarm.fingerprint.reach import reach
 from cubefarm.tunable_set import TunableSet
 
 
@@ -59,15 +60,9 @@ def import_roots(modules: set[Path]) -> tuple[str, ...]:
 
 def explained(error: BaseException) -> str:
     """An exception in a user's code, and the last place there that it passed through."""
-    frames = traceback.extract_tb(error.__traceback__)
-    foreign = (
-        "<frozen",
-        "-packages/",
-        "/cubefarm/bench/",
-        "/cubefarm/project",
-        "/cubefarm/tunable",
-        "/cubejit/",
-        "/lib/python",
-    )
-    own = [frame for frame in frames if not any(part in frame.filename for part in foreign)]
-    return f"{type(error).__name__}: {error}" + (f" ({own[-1].filename}:{own[-1].lineno})" if own else "")
+    places = [
+        f" ({frame.f_code.co_filename}:{line})"
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if not is_installed(frame.f_globals.get("__name__", "").partition(".")[0] or "sys")
+    ]
+    return f"{type(error).__name__}: {error}{places[-1] if places else ''}"

@@ -5,9 +5,11 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
+from cubefarm.calls import leaves
 from cubefarm.errors import nearest
 from cubefarm.keys import plain
 from cubefarm.space import Config, Space
+from cubejit.program import digest_of
 
 SpaceDescription = Mapping[str, Iterable] | Iterable[Mapping[str, Any]]
 _VARIADIC = inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD
@@ -22,6 +24,10 @@ class Variant(NamedTuple):
     @property
     def identity(self) -> str:
         return repr((self.tunable, sorted(self.config.items())))
+
+    def mark(self, fingerprint: str) -> int:
+        """A short name for this variant of this code."""
+        return int(digest_of(f"{self.identity} {fingerprint}".encode())[:12], 16)
 
     def __str__(self) -> str:
         return self.tunable + "".join(f" {name}={value}" for name, value in self.config.items())
@@ -74,10 +80,11 @@ class Tunable:
             raise ValueError(f"`where` of tunable {self.name} allows no config")
         return (first or {}) | self.plain_config(self._default)
 
-    def objects(self) -> list:
-        """The values in the space that plain data does not describe in full, such as functions."""
+    def code_in_space(self) -> list:
+        """The functions and classes behind the values in its space."""
         self.default  # noqa: B018  (reads the space)
-        return [value for value in self._objects.values() if callable(value)]
+        found = (leaf if callable(leaf) else type(leaf) for leaf in leaves(list(self._objects.values())))
+        return [code for code in dict.fromkeys(found) if getattr(code, "__module__", "") not in ("builtins", "numpy")]
 
     def allows(self, config: Config) -> bool:
         return config == self.default or config in self.space

@@ -16,6 +16,7 @@ class WorkerLost(Exception):
 class Worker(Protocol):
     name: str
     device: Device
+    unit: str  # what can break as one: a GPU, or a machine with all its cores
     width: int  # how many variants it can compile while it times; 0 if it does one or the other
 
     async def run(self, job: Any) -> Any:

@@ -86,6 +86,12 @@ def test_against_the_base_being_stale_is_no_failure_but_being_wrong_is(checkout)
     assert results(checkout, "--base", "HEAD", status=1) == [("outside", "wrong"), ("paced", "faster")]
 
 
+def test_without_a_reference_the_base_gives_the_right_answer(checkout):
+    checkout.edit("ops.py", ", reference=lambda x: x * 2", "")
+    checkout.edit("ops.py", "x * int", "x + int")
+    assert results(checkout, "--base", "HEAD", "--threshold", "200", status=1)[0] == ("outside", "wrong")
+
+
 def test_an_unknown_revision_is_bad_input(checkout):
     assert "no such revision" in checkout.cubefarm("check", "out/tune.msgpack", "--base=--help", status=2).stderr
 

@@ -12,12 +12,12 @@ from cubefarm.calls import describe
 from cubefarm.notation import parse_call
 
 
-def solved(arguments, reference, seed=0, **options):
+def solved(arguments, reference, seed=0, default=None, **options):
     tunables = cf.TunableSet("test", reference=reference, **options)
     tunables.tunable(reference, name="first")
     call = parse_call(f"m.op({arguments})")
     case = Case(tunables, lambda seed: make_arguments(tunables, call, False, seed), seed, False)
-    case.solve(reference)
+    case.solve(reference, default)
     case.require_substance()
     return case
 
@@ -104,7 +104,7 @@ def test_nan_and_infinity_must_match_in_place():
 def test_several_results_are_compared_in_turn():
     case = solved("f32[90]", lambda x: (x.max(), {"at": x.argmax(), "name": "max"}))
     case.check(lambda x: (float(x.max()), {"name": "max", "at": int(x.argmax())}))
-    assert "result 2" in rejection(case, lambda x: (x.max(), {"at": x.argmin(), "name": "max"}))
+    assert "in result" in rejection(case, lambda x: (x.max(), {"at": x.argmin(), "name": "max"}))
     assert "gives 1 results" in rejection(case, lambda x: None)
 
 
@@ -248,3 +248,41 @@ def test_equal_sizes_shrink_together_in_the_same_layout():
     assert probes[0] == "m.op(f32[127, 2], f32[8, 2].T, f32[127].strides(3), 127, 2)"
     assert probes[1] == "m.op(f32[128, 2], f32[7, 2].T, f32[128].strides(3), 128, 2)"
     assert probes[-1] == "m.op(f32[64, 2], f32[8, 2].T, f32[64].strides(3), 64, 2)"
+
+
+def test_a_result_may_not_change_its_type_or_its_names():
+    for arguments, dtype in (("i64[50]", np.int16), ("i64[50]", np.int32), ("f32[50]", np.float64)):
+        assert "its type" in rejection(solved(arguments, lambda x: x * 2), lambda x, t=dtype: (x * 2).astype(t))
+    solved("f32[9, 50]", lambda x: x.argmax(1)).check(lambda x: x.argmax(1).astype(np.int32))
+    rejection(solved("f32[50]", lambda x: {"low": x.min()}), lambda x: {"least": x.min()})
+
+
+def test_a_long_elementwise_answer_gets_no_tolerance_for_sums():
+    rejection(solved("f32[1000000]", lambda x: x * 2), lambda x: x.astype(np.float16).astype(np.float32) * 2)
+    for seed in range(3):
+        solved("f32[1000000]", lambda x: np.cumsum(x, dtype=np.float64), seed).check(np.cumsum)
+
+
+def test_a_compare_that_gives_several_verdicts_needs_them_all():
+    case = solved("f32[50]", lambda x: (x, -x), compare=lambda got, want: list(map(np.allclose, got, want)))
+    rejection(case, lambda x: (x, x))
+
+
+def test_a_reference_may_work_in_its_copies_if_the_default_does_not():
+    def in_place(x):
+        x *= 2
+        return x
+
+    case = solved("f32[50]", in_place, default=lambda x: x * 2)
+    case.check(lambda x: x + x)
+    assert "changes array 1" in rejection(case, in_place)
+    case = solved("f32[50]", in_place, default=in_place)
+    rejection(case, lambda x: x + x)
+
+
+def test_inputs_may_replace_an_argument_that_the_call_passes_by_keyword():
+    tunables = cf.TunableSet("test", inputs=lambda x, index, **hints: (x, index % len(x)))
+    tunables.tunable(lambda x, index: x[index], name="first")
+    args, kwargs = make_arguments(tunables, parse_call("m.op(f32[4], index=i64[9], context=5)"), False, 0)
+    assert describe(args, kwargs) == "f32[4], index=i64[9]"
+    assert kwargs["index"].max() < 4

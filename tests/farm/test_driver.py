@@ -28,7 +28,7 @@ def seconds(device, config):
 
 class Fake:
     def __init__(self, name, device=A, width=0, broken=False, lost_after=math.inf, rejects=()):
-        self.name, self.device, self.width = name, device, width
+        self.name, self.unit, self.device, self.width = name, name, device, width
         self.broken, self.lost_after, self.rejects = broken, lost_after, rejects
         self.jobs, self.retired = [], False
 

@@ -65,6 +65,10 @@ def remembers(x):
     return remembered[len(x)].copy()
 
 @double.tunable
+def needs_a_gpu(x):
+    raise cj.MissingToolchain("no driver")
+
+@double.tunable
 def whole_blocks_only(x):
     time.sleep(0.0005)
     y = np.zeros_like(x)
@@ -172,3 +176,45 @@ def test_a_variant_wrong_on_ragged_sizes_keeps_its_own_call_alone(swept):
         print(*(tuple(ops.double.choice(x[:n]))[::2] for n in (1024, 1000, 512)))
     """)
     assert result.stdout.strip() == "('whole_blocks_only', True) ('honest', True) ('honest', False)"
+
+
+SUBTLER = """
+import functools, time
+import numpy as np
+import cubefarm as cf
+import cubejit as cj
+
+pooled, buffer = cf.TunableSet("pooled"), np.empty(64, np.float32)
+pooled.tunable(lambda x: time.sleep(0.001) or np.multiply(x, 2, out=buffer), name="honest")
+pooled.tunable(lambda x: buffer.copy(), name="stale")
+
+total = cf.TunableSet("total", key=lambda x: cf.anchor(len(x)), reference=np.sum)
+total.tunable(lambda x: time.sleep(0.01) or x.sum(), name="honest")
+total.tunable(lambda x: x[: len(x) // 4 * 4].sum(), name="no_tail")
+
+tabled, native = cf.TunableSet("tabled", reference=lambda x: x * 2), cj.Source("double.cpp", "twice")
+
+@functools.cache
+def table(size):
+    twos = np.zeros(size, np.float32)
+    native.launch(twos, np.ones(size, np.float32), size, defines={"SIZE": size})
+    return twos
+
+@tabled.tunable(space={"size": [1, 2, 3]})
+def looked_up(x, size):
+    return x * table(size)[0]
+
+text = cf.TunableSet("text")
+text.tunable(lambda x: np.array(["a"]), name="only")
+"""
+
+
+def test_stale_buffers_and_lost_tails_are_caught_and_cached_tables_are_not_blamed(project):
+    project.write("ops.py", SUBTLER)
+    project.write("double.cpp", SOURCE)
+    project.write("calls.txt", "ops.text(f32[4])\nops.pooled(f32[64])\nops.total(f32[4000000])\nops.tabled(f32[8])")
+    result = project.sweep(status=1)
+    assert "No choice for ops.text" in result.stderr
+    assert "no_tail serves no other call: wrong on ops.total(f32[3999999])" in result.stdout
+    assert project.entries()["ops.pooled(f32[64])"]["tunable"] == "honest"
+    assert [outcome.status for call, outcome in project.outcomes() if "tabled" in call] == ["ok"] * 3

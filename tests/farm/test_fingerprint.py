@@ -50,7 +50,18 @@ FILES = {
         @op.tunable(depends=[Path(HERE) / "table.json", "version 1"])
         def third(x):
             import lazy
-            return cj.Source("inline.cpp", "run").launch(x)
+            return cj.Source(Path(HERE, "inner") / "inline.cpp", "run").launch(REGISTRY["act"](x))
+
+        REGISTRY = {}
+
+        def register(function):
+            REGISTRY[function.__name__] = function
+
+        @register
+        def act(x):
+            return x * TABLES["a"] + 11
+
+        TABLES = {"a": np.array([1, 12])}
 
         @other.tunable
         def unrelated(x):
@@ -79,12 +90,13 @@ FILES = {
             def apply(self, x):
                 return x * self.by
     """,
-    "lazy.py": "VALUE = 1",
+    "lazy.py": "from deeper import SCALE\nVALUE = 1",
+    "deeper.py": "SCALE = 1",
     "table.json": "[1]",
     "kernel.cpp": '#include "inner/a.h"\n#define TWICE(x) x + x\nvoid run(float* x) { x[0] = VALUE; }\n',
     "inner/a.h": '#include "b.h"\n',
     "inner/b.h": "#define VALUE 1\n",
-    "inline.cpp": "void run(float* x) { x[0] = 4; }",
+    "inner/inline.cpp": "void run(float* x) { x[0] = 4; }",
 }
 EVERY = {"first", "second", "third"}
 
@@ -127,7 +139,10 @@ def fingerprints(project, monkeypatch):
         ("ops.py", "-O2", "-O1", {"second"}),
         ("inner/b.h", "VALUE 1", "VALUE 2", {"second"}),
         ("kernel.cpp", "TWICE(x)", "TWICE (x)", {"second"}),
-        ("inline.cpp", "4", "5", {"third"}),
+        ("inner/inline.cpp", "4", "5", {"third"}),
+        ("deeper.py", "1", "2", {"third"}),
+        ("ops.py", "+ 11", "+ 13", {"third"}),
+        ("ops.py", "[1, 12]", "[1, 14]", {"third"}),
         ("lazy.py", "1", "2", {"third"}),
         ("table.json", "1", "2", {"third"}),
         ("ops.py", "version 1", "version 2", {"third"}),

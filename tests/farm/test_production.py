@@ -261,7 +261,9 @@ def test_many_ranks_record_a_few_calls_a_key_into_one_sweep_file(project):
     assert lines == [f'app.op(f16[2, {n}].T, mode="a,b")' for n in (33, 34, 35, 65, 66, 67)]
 
 
-@pytest.mark.parametrize(("argument", "path"), [(object(), "missed.txt"), (1, "/proc/version/missed.txt")])
+@pytest.mark.parametrize(
+    ("argument", "path"), [(object(), "missed.txt"), ([0] * 50_000, "missed.txt"), (1, "/proc/version/missed.txt")]
+)
 def test_a_call_that_cannot_be_recorded_still_runs_and_warns_once(op, monkeypatch, tmp_path, argument, path):
     monkeypatch.setattr(os, "tuned_op", op, raising=False)
     monkeypatch.setenv("CUBEFARM_RECORD", str(tmp_path / path))
@@ -269,3 +271,19 @@ def test_a_call_that_cannot_be_recorded_still_runs_and_warns_once(op, monkeypatc
         warnings.simplefilter("always")
         assert [op(np.zeros(n), argument) for n in (1, 2, 4)] == ["plain"] * 3
     assert ["cannot be recorded" in str(warning.message) for warning in caught] == [True]
+
+
+def test_a_variant_that_failed_on_one_call_of_a_key_serves_none_but_its_own(op, load):
+    sloppy = entry(op, 64, 8, 2)
+    marks = (sloppy.choices[0].variant.mark(op.fingerprint("blocked")),)
+    load(sloppy, entry(op, 40, "plain")._replace(faulty=marks))
+    assert [op(np.zeros(n)) for n in (64, 48)] == [8, 2]
+
+
+def test_on_miss_tune_is_not_fooled_by_constant_data():
+    op = cf.TunableSet("op", reference=lambda x: x[::-1] * 2)
+    op.tunable(lambda x: time.sleep(0.001) or x[::-1] * 2, name="right")
+    op.tunable(lambda x: x * 2, name="wrong")
+    cf.load(None, on_miss="tune")
+    op(np.ones(100))
+    assert op.choice(np.ones(100)) == ("right", {}, True)

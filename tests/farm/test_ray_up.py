@@ -52,11 +52,11 @@ ray down -y cluster.yaml
 @pytest.mark.parametrize("name", ["cluster.yaml", "cluster/aws.yaml"])
 def test_a_cluster_file_fits_rays_schema_and_is_safe(name):
     import yaml
-    from ray.autoscaler._private.util import validate_config
+    from ray.autoscaler._private.util import fillout_defaults, validate_config
 
     config = yaml.safe_load((ROOT / name).read_text())
     if config["provider"]["type"] == "aws":
-        validate_config(config)
+        validate_config(fillout_defaults(config))
         assert config["available_node_types"]["gpu"]["min_workers"] == 0
     for role in ("head", "worker"):
         assert "RAY_AUTH_MODE=token RAY_USAGE_STATS_ENABLED=0" in config[f"{role}_start_ray_commands"][-1]

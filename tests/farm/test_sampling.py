@@ -83,4 +83,4 @@ def test_a_variant_that_synchronises_is_not_retaken_for_ever():
     retaker = Retaker(lambda hold: holds.append(hold) or Reading(1e-4, hold + 1e-4, 1.9, 0))
     assert [retaker.sample() for _ in range(20)] == [1e-4] * 20
     assert len(holds) <= 40
-    assert max(holds) <= 5e-3
+    assert max(holds) <= 5e-4

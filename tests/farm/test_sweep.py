@@ -139,6 +139,15 @@ def test_an_edit_measures_again_only_what_it_changed(project):
     assert project.entries()[TOTALS[2]] == before[1][TOTALS[2]]
 
 
+def test_a_twin_takes_the_place_of_its_original(project):
+    write_project(project, SCALES[:1])
+    project.sweep()
+    winner = project.entries()[SCALES[0]]["config"]["UNUSED"]
+    project.edit("ops.py", '"UNUSED": [1, 2]', f'"UNUSED": [{3 - winner}]')
+    project.sweep()
+    assert project.entries()[SCALES[0]]["config"] == {"PAUSE": 0, "UNUSED": 3 - winner}
+
+
 def test_calls_without_a_choice_say_why_and_the_rest_is_written(project):
     project.write(
         "ops.py",

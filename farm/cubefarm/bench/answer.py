@@ -1,5 +1,6 @@
 """The reference's answer, and whether another is close enough to it. docs/measurement.md has the reasoning."""
 
+import dataclasses
 import math
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -8,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cubefarm.bench.memory import is_float, maths_for, numbers
-from cubefarm.calls import ArraySpec, leaves
+from cubefarm.calls import ArraySpec, Shape, leaves
 from cubefarm.tolerance import Close
 from cubejit import arrays
 from cubejit.arrays import Array
@@ -71,7 +72,7 @@ class Part:
     def __init__(self, want: Any, close: Close, inputs: Sequence[ArraySpec]) -> None:
         self.want, self._close, self._inputs = _as_array(want), close, inputs
         self.size, self.dtype = math.prod(self.want.shape), dtype_name(self.want.dtype)
-        self._typed = not isinstance(want, (bool, int, float, complex)) or isinstance(want, np.generic)
+        self._typed = _is_typed(want)
         self.least_scale = 0.0  # for a few elements, which may be small by luck
 
     def undefined(self) -> int:
@@ -94,7 +95,7 @@ class Part:
         got = _as_array(value)
         if tuple(got.shape) != tuple(self.want.shape):
             return f"its shape is {tuple(got.shape)}, and the reference's {tuple(self.want.shape)}"
-        if not self._may_be(dtype := dtype_name(got.dtype)):
+        if not self._may_be(dtype := dtype_name(got.dtype)) and _is_typed(value):
             return f"its type is {dtype}, and the reference's {self.dtype}"
         rtol, atol, norm_bound = self._tolerances(dtype)
         squares, start = 0.0, 0
@@ -119,11 +120,14 @@ class Part:
         return max(self.scale, self.least_scale)
 
     def _may_be(self, dtype: str) -> bool:
-        """A reference may work in more precision than its inputs have, or count in wider integers."""
-        if not self._typed or is_float(dtype) != is_float(self.dtype):
-            return not self._typed or self._close.rtol is not None or self._close.atol is not None
-        wider = numpy_dtype(dtype).itemsize > numpy_dtype(self.dtype).itemsize
-        return dtype == self.dtype or not is_float(dtype) or wider or any(dtype == spec.dtype for spec in self._inputs)
+        """A reference may be wider than its inputs, as NumPy's are. Then so narrow a type as theirs will do too."""
+        if not self._typed or dtype == self.dtype:
+            return True
+        if is_float(dtype) != is_float(self.dtype):
+            return self._close.rtol is not None or self._close.atol is not None
+        alike = [spec.dtype for spec in self._inputs if is_float(spec.dtype) == is_float(dtype)]
+        size, widest = numpy_dtype(dtype).itemsize, max((numpy_dtype(name).itemsize for name in alike), default=0)
+        return size <= numpy_dtype(self.dtype).itemsize and (dtype in alike or size >= max(widest + 1, 4))
 
     def _tolerances(self, dtype: str) -> tuple[float, float, float]:
         """rtol and atol for each element, and a bound on the root mean square error (0 for none)."""
@@ -133,7 +137,7 @@ class Part:
         floats = [name for name in (dtype, self.dtype) if is_float(name)]
         if not floats or not self.size:
             return 0.0, 0.0, 0.0
-        tolerance = relative_tolerance(floats, self._inputs, self.size)
+        tolerance = relative_tolerance(floats, self._inputs, tuple(self.want.shape))
         step = max(_PRECISIONS[name].least for name in floats)
         typical = tolerance * self._scale() + step
         return _ELEMENT_SLACK * tolerance, _ELEMENT_SLACK * typical, typical * (1 + 3 / math.sqrt(self.size))
@@ -166,11 +170,13 @@ class Part:
         return f"{where}it has {got:.7g}, and the reference {want:.7g}{cause}"
 
 
-def relative_tolerance(dtypes: list[str], inputs: Sequence[ArraySpec], size: int) -> float:
-    """For an answer of `size` elements in these types. Rounding errors in a sum grow with the root of its length."""
+def relative_tolerance(dtypes: list[str], inputs: Sequence[ArraySpec], shape: Shape) -> float:
+    """For an answer of this shape in these types. Rounding errors in a sum grow with the root of its length."""
     involved = {*dtypes, *(spec.dtype for spec in inputs if is_float(spec.dtype))}
     summed_in = _PRECISIONS["f64" if involved <= {"f64", "c128"} else "f32"]
-    terms = max((max(*spec.shape, math.prod(spec.shape) / size, 1) for spec in inputs), default=1)
+    terms = max((max(*spec.shape, math.prod(spec.shape) / math.prod(shape), 1) for spec in inputs), default=1)
+    if all(spec.shape == shape for spec in inputs):  # at most a scan, whose many errors average out
+        terms /= 16
     rounding = max(_PRECISIONS[name].allowed * _PRECISIONS[name].epsilon for name in dtypes)
     return rounding + summed_in.epsilon * (_EPSILONS_OF_A_SUM + _EPSILONS_A_ROOT_TERM * math.sqrt(terms))
 
@@ -207,14 +213,20 @@ def _beside(place: Array, array: Array) -> Array:
 
 
 def _as_tree(value: Any) -> Any:
-    """With named tuples as tuples, and dicts in one order."""
+    """With named tuples and dataclasses opened, and dicts in one order."""
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     if isinstance(value, dict):
-        return [_as_tree(value[name]) for name in sorted(value, key=repr)]
+        return [[repr(name), _as_tree(value[name])] for name in sorted(value, key=repr)]
     return list(map(_as_tree, value)) if isinstance(value, (tuple, list)) else value
 
 
 def _as_array(value: Any) -> Array:
     return value if arrays.library(value) else np.asarray(value)
+
+
+def _is_typed(value: Any) -> bool:
+    return bool(arrays.library(value)) or isinstance(value, np.generic)
 
 
 def _is_numeric(value: Any) -> bool:

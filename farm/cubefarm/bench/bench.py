@@ -1,5 +1,6 @@
 """What a station asks of its timing child. Each method is one short request, which may kill the process."""
 
+import pickle
 import time
 import zlib
 from collections.abc import Callable
@@ -8,7 +9,7 @@ from functools import partial
 
 from cubefarm.bench import sampling
 from cubefarm.bench.builds import Builds
-from cubefarm.bench.case import Arguments, Case, NothingToCheck, Wrong
+from cubefarm.bench.case import Arguments, Case, Wrong
 from cubefarm.bench.cpu_clock import CpuClock
 from cubefarm.bench.gpu_clock import GpuClock
 from cubefarm.bench.inputs import make_arguments
@@ -19,6 +20,7 @@ from cubefarm.calls import describe
 from cubefarm.device import Device
 from cubefarm.jobs import Facts, NotSolved, Problem
 from cubefarm.notation import parse_call
+from cubefarm.production.route import untuned
 from cubefarm.project import find_set
 from cubefarm.station.watch import Watch
 from cubefarm.tunable import Variant
@@ -34,7 +36,7 @@ _LONG_RUN = 5e-4
 class Bench:
     def __init__(self, device: Device, watch: Watch) -> None:
         self._device, self._on_gpu, self._watch = device, device.kind == "cuda", watch
-        self._clock = GpuClock() if self._on_gpu else CpuClock()
+        self._gpu_clock, self._cpu_clock = GpuClock() if self._on_gpu else None, CpuClock()
         self._cases: dict[Problem, Case] = {}  # the last used comes last
         self._launchers: set[tuple[str, str]] = set()  # the ops and tunables seen to launch cubejit kernels
         self._timed: dict[tuple, tuple[Timing, float]] = {}  # by call and launches, with the time on the host
@@ -53,11 +55,14 @@ class Bench:
 
     def solve(self, problem: Problem, oracle: Variant | None) -> None:
         """Makes the inputs and the right answer."""
-        case, reference = self._case(problem), self._set(problem).reference
+        case, tunables = self._case(problem), self._set(problem)
         try:
-            case.solve(self._limited(self._bound(problem, oracle) if oracle else reference))  # type: ignore[arg-type]
+            if tunables.reference:
+                case.solve(self._limited(tunables.reference), self._limited(untuned(tunables, self._device.kind)))
+            elif oracle:
+                case.solve(self._limited(self._bound(problem, oracle)))
             case.require_substance()
-        except (NothingToCheck, Wrong):
+        except Exception:
             del self._cases[problem]
             raise
 
@@ -67,11 +72,11 @@ class Bench:
             arguments = describe(case.args, case.kwargs)
         except TypeError:  # `inputs` made objects, so an application's calls can only find this one by its key
             arguments = problem.call
-        return Facts(arguments, self.key(problem), self._clock.caches)
+        return Facts(arguments, self.key(problem), self._clock(case).caches)
 
     def time_reference(self, problem: Problem) -> float | None:
         case, reference = self._solved(problem), self._set(problem).reference
-        if not reference or case.reference_seconds > sampling.SLOW_RUN / 3:
+        if not reference or case.reference_writes or case.reference_seconds > sampling.SLOW_RUN / 3:
             return case.reference_seconds if reference else None
         return sampling.trial(partial(self._sample, reference, case, 0), case.reference_seconds, None).seconds
 
@@ -86,7 +91,11 @@ class Bench:
                 case.require_intact()
                 return timing, True
         with self.builds.tracing(run_launches=True) as launched:
-            first = self._check(problem, variant)
+            try:
+                first = self._check(problem, variant)
+            except Wrong as wrong:
+                wrong.launches = family in self._launchers or bool(launched)
+                raise
         if launched:
             self._launchers.add(family)
         # After a rehearsal nothing is left to warm up, and the checked run can stand for a loser's time.
@@ -110,6 +119,12 @@ class Bench:
         samplers = [partial(self._sample, run, case, index) for index, run in enumerate(runs)]
         return sampling.final(samplers, incumbent, expected)
 
+    def answer(self, problem: Problem) -> bytes:
+        return pickle.dumps(self._solved(problem).want)
+
+    def difference(self, problem: Problem, answer: bytes) -> str | None:
+        return self._solved(problem).difference(pickle.loads(answer))
+
     def sample(self, problem: Problem, variant: Variant, expected: float) -> float:
         return self._sample(self._bound(problem, variant), self._solved(problem), 0, expected)
 
@@ -118,11 +133,14 @@ class Bench:
         start = time.perf_counter()
         with self.builds.tracing(run_launches=True) as launched:
             self._check(problem, variant)
+        # In turn with other inputs, if they are at hand: a buffer that outlives a run cannot hold both answers.
+        first = Problem(problem.call)
+        turns = [first if first in self._cases and self._cases[first].solved else problem, problem]
         for repeat in range(2, _MAX_REPEATS + 1) if repeatedly else ():
             if repeat > _MIN_REPEATS and time.perf_counter() - start > _REPEAT_SECONDS:
                 break
             try:
-                self._check(problem, variant)
+                self._check(turns[repeat % 2], variant)
             except Wrong as wrong:
                 raise Wrong(f"its results differ from run to run: on run {repeat}, {wrong}", wrong.spoiled) from None
         programs = {program.digest: program for program, _ in launched}
@@ -156,8 +174,12 @@ class Bench:
 
     def _sample(self, run: Callable, case: Case, index: int, expected: float) -> float:
         self._watch.index = index
-        with self._watch.running(runs=self._clock.runs_a_sample):
-            return max(self._clock.sample(run, case, expected), 1e-9)
+        with self._watch.running(runs=self._clock(case).runs_a_sample):
+            return max(self._clock(case).sample(run, case, expected), 1e-9)
+
+    def _clock(self, case: Case) -> GpuClock | CpuClock:
+        """With no array on the GPU, the work may all be the host's, which events would not see."""
+        return self._gpu_clock if self._gpu_clock and case.has_gpu_arrays else self._cpu_clock
 
     def _set(self, problem: Problem) -> TunableSet:
         return find_set(problem.call.partition("(")[0])
@@ -165,9 +187,8 @@ class Bench:
     def _bound(self, problem: Problem, variant: Variant) -> Callable:
         return self._set(problem).tunables[variant.tunable].bound(variant.config)
 
-    def _arguments(self, call: str, seed: int) -> Arguments:
-        parsed = parse_call(call)
-        return make_arguments(find_set(parsed.op), parsed, self._on_gpu, seed)
+    def _arguments(self, problem: Problem, seed: int) -> Arguments:
+        return make_arguments(self._set(problem), parse_call(problem.call), self._on_gpu, seed, problem.is_probe)
 
     def _solved(self, problem: Problem) -> Case:
         if problem not in self._cases or not self._cases[problem].solved:
@@ -178,7 +199,7 @@ class Bench:
         if not (case := self._cases.pop(problem, None)):
             self._make_room()
             seed = zlib.crc32(problem.call.encode()) + problem.draw
-            case = Case(self._set(problem), partial(self._arguments, problem.call), seed, self._on_gpu)
+            case = Case(self._set(problem), partial(self._arguments, problem), seed, self._on_gpu)
         self._cases[problem] = case
         return case
 

@@ -1,6 +1,7 @@
 """One set of inputs for a call with its right answer, and the checks that a variant must pass on it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import Any
 
@@ -25,6 +26,7 @@ class Wrong(Exception):
     def __init__(self, message: str, spoiled: bool = False) -> None:
         super().__init__(message)
         self.spoiled = spoiled
+        self.launches = False  # then a rehearsal or a wait for a build may have left it with unfilled arrays
 
 
 class NothingToCheck(Exception):
@@ -41,39 +43,52 @@ class Case:
         self._outputs: list[Array] = []  # the arguments that the reference writes
         self._saved: dict[int, tuple[Array, Array]] = {}  # each argument that may be written, and its first values
         self._compare = tunables.compare or close()
-        self._want: Any = None
+        self.want: Any = None
         self.solved = False
+        self.bytes = sum(span(array).size for array in self._arrays)
 
     @property
-    def bytes(self) -> int:
-        held = leaves((self._arrays, self._want, list(self._saved.values())))
-        return sum(span(array).size for array in held if arrays.library(array))
+    def has_gpu_arrays(self) -> bool:
+        return any(arrays.gpu_of(array) is not None for array in self._arrays)
 
     @property
     def needs_restoring(self) -> bool:
         return bool(self._saved)
 
-    def solve(self, reference: Callable) -> None:
-        """Runs the reference, keeps its answer and which arguments it writes, and puts those back."""
-        self._reference = reference
-        before = [span(array).copy() for array in self._arrays]
+    def solve(self, reference: Callable, default: Callable | None = None) -> None:
+        """Runs the reference, keeps its answer and which arguments it writes, and puts those back.
+
+        A reference that returns its answer may treat the arguments as its own copies: the `default` variant tells.
+        """
+        self._reference, self._default = reference, default
         self._checksums = list(map(checksum, self._arrays))
-        try:
+        with self._undone():
             result, self.reference_seconds = self._guarded(reference)
-            changed = self._changed()
-            after = [copied(array) for array in changed]
-            result = result if any(result is array for array in changed) else map_leaves(copied, result)
+            changed = [(array, copied(array)) for array in self._changed()]
+            is_argument = any(result is array for array, _ in changed)
+            result = map_leaves(copied, result)
+        # An argument may only share its span with one that is written.
+        written = [(array, new) for array, new in changed if _differs(array, new)]
+        self.reference_writes = bool(written)
+        if written and result is not None and default:
+            with self._undone(), suppress(Exception):
+                if self._guarded(default)[0] is not None and not self._changed():
+                    written, is_argument = [], False
+        self._outputs = [array for array, _ in written]
+        self._saved = {id(array): (array, copied(array)) for array in self._outputs}
+        self._returns = result is not None and not is_argument
+        self.want = self._outcome(result, [new for _, new in written])
+        self.bytes += sum(span(array).size for array in leaves((self.want, written)) if arrays.library(array))
+        self.solved = True
+
+    @contextmanager
+    def _undone(self) -> Iterator[None]:
+        before = [span(array).copy() for array in self._arrays]
+        try:
+            yield
         finally:
             for array, content in zip(self._arrays, before, strict=True):
                 span(array)[:] = content
-        del before
-        # An argument may only share its span with one that is written.
-        written = [(array, new) for array, new in zip(changed, after, strict=True) if _differs(array, new)]
-        self._outputs = [array for array, _ in written]
-        self._saved = {id(array): (array, copied(array)) for array in self._outputs}
-        self._returns = result is not None and not any(result is array for array in self._outputs)
-        self._want = self._outcome(result, [new for _, new in written])
-        self.solved = True
 
     def require_substance(self) -> None:
         """A check that checks nothing is a failure."""
@@ -81,7 +96,7 @@ class Case:
         sizes = [span(array).size for array in self._arrays]
         if not isinstance(self._compare, Close) or not sizes or 0 in sizes:
             return
-        if self._want is None:
+        if self.want is None:
             raise NothingToCheck(f"the reference returns nothing and changes no argument. {remedy}")
         if self._answer.mostly_nan():
             raise NothingToCheck(f"the reference's answer is mostly NaN or infinite. {remedy}")
@@ -99,7 +114,7 @@ class Case:
         self.restore()
         result, seconds = self._guarded(run)
         got = self._outcome(result, self._outputs)
-        difference = self._difference(got)
+        difference = self.difference(got)
         self.require_intact(result)
         if difference:
             raise Wrong(difference)
@@ -113,7 +128,8 @@ class Case:
                 raise Wrong(f"it writes between the elements of {place}", spoiled=True)
             offered = any(array is leaf for leaf in leaves(result)) or not isinstance(self._compare, Close)
             if not (offered and self._adopt_scratch(array)):
-                raise Wrong(f"it changes {place}, which the reference leaves alone", spoiled=True)
+                hint = "; if it is the output, the reference must write it too" * (result is None and self._returns)
+                raise Wrong(f"it changes {place}, which the reference leaves alone{hint}", spoiled=True)
 
     def _guarded(self, run: Callable) -> tuple[Any, float]:
         guards = Guards(self.on_gpu)
@@ -136,7 +152,7 @@ class Case:
     @cached_property
     def _answer(self) -> Answer:
         tolerance = self._compare if isinstance(self._compare, Close) else close()
-        return Answer(self._want, tolerance, [ArraySpec.of(array) for array in self._arrays])
+        return Answer(self.want, tolerance, [ArraySpec.of(array) for array in self._arrays])
 
     @cached_property
     def _other_answers(self) -> list[Answer]:
@@ -145,16 +161,16 @@ class Case:
     def _relative(self, seed: int, change: Callable[["Case"], None] = lambda case: None) -> "Case":
         other = Case(self._tunables, self._make, seed, self.on_gpu)
         change(other)
-        other.solve(self._reference)
+        other.solve(self._reference, self._default)
         return other
 
-    def _difference(self, got: Any) -> str | None:
+    def difference(self, got: Any) -> str | None:
         if not isinstance(self._compare, Close):
             try:
-                verdict = self._compare(got, map_leaves(copied, self._want))
+                verdict = self._compare(got, map_leaves(copied, self.want))
             except AssertionError as error:  # as np.testing raises; it returns None when content
                 return f"`compare` rejects it: {str(error).strip()}"
-            accepted = verdict is None or (verdict.all() if arrays.library(verdict) else verdict)
+            accepted = all(part is None or (part.all() if arrays.library(part) else part) for part in leaves(verdict))
             return None if accepted else "`compare` rejects it"
         parts = self._answer.parts
         few = [index for index, part in enumerate(parts) if 0 < part.size < FEW_ELEMENTS and not part.least_scale]
@@ -173,7 +189,7 @@ class Case:
             span(array)[:] = span(twin._arrays[index])  # as it was, or the next variant would find the answer there
             span(twin._arrays[index]).fill(0)
 
-        if self._difference(self._relative(self._seed, blank)._want):
+        if self.difference(self._relative(self._seed, blank).want):
             return False
         self._saved[id(array)] = array, copied(array)
         self._checksums[index] = checksum(array)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from cubefarm.bench.case import Case
+from cubefarm.bench.memory import synchronize
 from cubefarm.bench.stopwatch import Stopwatch
 
 _SHORTEST_SAMPLE = 50e-6  # below this, the clocks' own cost would show
@@ -28,4 +29,5 @@ class CpuClock:
         with Stopwatch() as stopwatch:
             for _ in range(repeats):
                 run(*args, **kwargs)
+            synchronize(case.on_gpu)
         return stopwatch.seconds / repeats

@@ -9,7 +9,7 @@ import numpy as np
 from cubefarm.bench.case import Case
 from cubejit import Source
 
-_SHORTEST_HOLD, _LONGEST_HOLD = 100e-6, 5e-3
+_SHORTEST_HOLD, _LONGEST_HOLD = 100e-6, 500e-6  # more time on the host is no launch overhead, and counts
 _THROTTLED_BELOW = 0.8  # of the clock that recent samples ran at
 _PREEMPTED_ABOVE = 200e-6
 _OTHER_STREAMS_ABOVE = 100e-6
@@ -36,8 +36,7 @@ class Retaker:
         for attempt in range(_RETAKES):
             hold = self._hold
             reading = self._read(hold, *what)
-            # A call that synchronises takes the hold and its own time, however long the hold: that one stands.
-            starved = hold < reading.host_seconds < _LONGEST_HOLD / 2 and not attempt
+            starved = hold < min(reading.host_seconds, _LONGEST_HOLD) and not attempt
             self._hold = min(max(2 * reading.host_seconds, _SHORTEST_HOLD), _LONGEST_HOLD)
             throttled = reading.gigahertz < _THROTTLED_BELOW * self._usual_gigahertz
             if throttled or reading.gap > _PREEMPTED_ABOVE:

@@ -6,30 +6,45 @@ from typing import Any
 import numpy as np
 
 from cubefarm.bench.memory import is_float, laid_out
-from cubefarm.calls import ArraySpec, Call, DTypeSpec, ScalarSpec
+from cubefarm.calls import ArraySpec, Call, DTypeSpec, ScalarSpec, leaves
 from cubefarm.tunable import parameters_of
 from cubefarm.tunable_set import TunableSet
+from cubejit import arrays
 from cubejit.arrays import Array
-from cubejit.dtypes import LONG_NAMES, numpy_dtype
+from cubejit.dtypes import LONG_NAMES, dtype_name, numpy_dtype
 
 _BLOCK, _POOL = 32_749, 1 << 17
 _INTEGER_RANGE = 100
+_LONG_AXIS, _LOUD = 100_000, 10
 
 
-def make_arguments(tunables: TunableSet, call: Call, on_gpu: bool, seed: int) -> tuple[tuple, dict[str, Any]]:
+def make_arguments(
+    tunables: TunableSet, call: Call, on_gpu: bool, seed: int, is_probe: bool = False
+) -> tuple[tuple, dict[str, Any]]:
     library = tunables.arrays or ("cupy" if on_gpu else "numpy")
     rng = np.random.default_rng(seed)
     made = call.map(lambda leaf: _made(leaf, library, on_gpu, rng))
+    for array in filter(arrays.library, leaves((made.args, made.kwargs))) if is_probe else ():
+        _stress_tail(array)
     if not tunables.inputs:
         return made.args, made.kwargs
     named, takes_any = parameters_of(tunables.inputs)
     offered = {name: value for name, value in made.kwargs.items() if takes_any or name in named}
     args = tunables.inputs(*made.args, **offered, **({"rng": rng} if "rng" in named else {}))
     args = tuple(args) if isinstance(args, (tuple, list)) else (args,)
-    # A keyword that `inputs` names is a hint, unless the tunables have a place for it still empty.
-    first = next(iter(tunables.tunables.values()))
-    unfilled = list(parameters_of(first.function)[0])[len(args) :]
-    return args, {name: value for name, value in made.kwargs.items() if name not in named or name in unfilled}
+    # A keyword that `inputs` takes is a hint, unless it is one of the tunables' parameters.
+    parameters = list(parameters_of(next(iter(tunables.tunables.values())).function)[0])
+    kwargs = {name: value for name, value in made.kwargs.items() if name not in offered or name in parameters}
+    while len(made.args) < len(args) <= len(parameters) and parameters[len(args) - 1] in kwargs:
+        kwargs[parameters[len(args) - 1]], args = args[-1], args[:-1]  # as the application passes it
+    return args, {name: value for name, value in kwargs.items() if name not in parameters[: len(args)]}
+
+
+def _stress_tail(array: Array) -> None:
+    """In a very long sum, a few dropped terms of the usual size would hide in the tolerance."""
+    for axis, size in enumerate(array.shape):
+        if size > _LONG_AXIS and is_float(dtype_name(array.dtype)):
+            array[(slice(None),) * axis + (-1,)] = _LOUD
 
 
 def _made(leaf: Any, library: str, on_gpu: bool, rng: np.random.Generator) -> Any:

@@ -1,6 +1,7 @@
 """From a cache to a line for each of its entries."""
 
 import asyncio
+import os
 import sys
 from collections import defaultdict
 from contextlib import nullcontext
@@ -19,6 +20,7 @@ from cubefarm.station.settings import Settings
 from cubefarm.sweep.plan import oracles_of
 from cubefarm.tunable_set import TunableSet
 
+_NOT_RUN = "not run: no such device was used"
 _FALSE_ALARMS = 0.01  # of a whole check, were every call exactly at the threshold
 
 
@@ -31,6 +33,7 @@ def run_check(
         raise BadInput(f"{path} has no entries to check")
     folders = tuple(dict.fromkeys(map(str, (Path.cwd(), *path.absolute().parents[:2]))))
     search_in(folders)
+    sys.dont_write_bytecode, os.environ["PYTHONDONTWRITEBYTECODE"] = True, "1"  # into the user's checkout
     with copy_of(base) if base else nullcontext() as revision:
         sets = _sets(entries)
         lines, checkups = [], []
@@ -48,6 +51,8 @@ def run_check(
         found = [tunables for tunables in sets.values() if not isinstance(tunables, str)]
         settings = Settings(folders, base_folders=_base_folders(folders, found, revision))
         lines += _on_devices(checkups, found, settings, kind, threads, address)
+    if base and all(line.finding.detail == _NOT_RUN for line in lines):
+        raise BadInput(f"nothing was compared: the entries are for {entries[0].device}, and no such device was used")
     order = list(Result)
     return sorted(
         lines, key=lambda line: (order.index(line.finding.result), -(line.finding.change or (0,))[0], line.entry.call)
@@ -125,7 +130,7 @@ def _on_devices(
                 asyncio.run(examiner.run(supply))
             lines += examiner.lines
     ran = {(line.entry.call, line.entry.device) for line in lines}
-    not_run = Finding(Result.SKIPPED, "not run: no such device was used")
+    not_run = Finding(Result.SKIPPED, _NOT_RUN)
     return lines + [
         Line(entry, entry.device, not_run) for entry, _ in checkups if (entry.call, entry.device) not in ran
     ]

@@ -27,7 +27,12 @@ def show(cache: Path, as_json: bool) -> None:
 
 @click.command()
 @click.argument("caches", nargs=-1, required=True, type=FILE)
-@click.option("--out", required=True, type=FILE, help="The file to write. It may be one of the caches.")
+@click.option(
+    "--out",
+    required=True,
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="The file to write. It may be one of the caches.",
+)
 def merge(caches: tuple[Path, ...], out: Path) -> None:
     """Join caches. Their order does not matter."""
     merged = Cache.merged(list(map(Cache.read, caches)))

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from cubefarm.cli.caches import FILE
-from cubefarm.cli.sweeps import POSITIVE, device_options
+from cubefarm.cli.sweeps import device_options, positive
 
 
 def _output_option(name: str, what: str) -> Any:
@@ -22,7 +22,7 @@ def _output_option(name: str, what: str) -> Any:
 @click.command()
 @click.argument("cache", type=FILE)
 @click.option("--base", metavar="REF", help="Also time each choice against this git revision's source.")
-@click.option("--threshold", type=POSITIVE, default=5, metavar="PERCENT", help="The slowdown that fails.  [default: 5]")
+@click.option("--threshold", type=positive, default=5, metavar="PERCENT", help="The slowdown that fails.  [default: 5]")
 @device_options("those of the entries", "those of the entries")
 @_output_option("markdown", "Markdown, for a pull request")
 @_output_option("junit", "JUnit XML")

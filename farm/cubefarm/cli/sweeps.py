@@ -1,12 +1,17 @@
 """The commands that use devices: their options."""
 
+import math
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import click
 
-POSITIVE = click.FloatRange(min=0, min_open=True)
+
+def positive(text: str) -> float:
+    if not 0 < float(text) < math.inf:
+        raise ValueError(f"{text} is not a positive number")
+    return float(text)
 
 
 def device_options(usual_device: str = "the GPUs, else the CPU", usual_threads: str = "1") -> Callable[[Any], Any]:
@@ -21,15 +26,15 @@ def device_options(usual_device: str = "the GPUs, else the CPU", usual_threads: 
 @click.option("--out", required=True, type=click.Path(path_type=Path, file_okay=False), help="The folder to write.")
 @device_options()
 @click.option("--exhaustive", is_flag=True, help="Time every config.")
-@click.option("--budget", type=POSITIVE, metavar="SECONDS", help="Search for this long, where most can be won.")
+@click.option("--budget", type=positive, metavar="SECONDS", help="Search for this long, where most can be won.")
 @click.option("--skip", multiple=True, metavar="TUNABLE", help="Leave a tunable out. May be repeated.")
 @click.option(
     "--timeout",
-    type=POSITIVE,
+    type=positive,
     metavar="SECONDS",
     help="For one run.  [default: 20 times the default variant's, 5 at least]",
 )
-@click.option("--compile-timeout", type=POSITIVE, default=60, metavar="SECONDS", help="For one compile.  [default: 60]")
+@click.option("--compile-timeout", type=positive, default=60, metavar="SECONDS", help="For one compile.  [default: 60]")
 def sweep(
     file: Path,
     out: Path,

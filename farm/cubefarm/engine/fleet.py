@@ -23,8 +23,8 @@ _ATTEMPTS = 5  # in a row, to put a working actor in a seat
 
 
 class RemoteWorker:
-    def __init__(self, actor: Any, device: Device, name: str, width: int) -> None:
-        self._actor, self.device, self.name, self.width = actor, device, name, width
+    def __init__(self, actor: Any, device: Device, name: str, unit: str, width: int) -> None:
+        self._actor, self.device, self.name, self.unit, self.width = actor, device, name, unit, width
         self.lost = asyncio.Event()
         self.has_worked = False
 
@@ -115,7 +115,8 @@ class Fleet:
             actor = _remote(StationActor, node, **share).remote()
             try:
                 if opened := await actor.open.remote(self.kind, self.threads, seats, self.settings, self.bundle, depot):
-                    worker = RemoteWorker(actor, opened[0], prefix + opened[1], opened[2])
+                    device, name, width = opened
+                    worker = RemoteWorker(actor, device, prefix + name, node + name * (self.kind == "cuda"), width)
                     driver.join(worker)
                     await worker.lost.wait()
                     failures, cause = -1 if worker.has_worked else failures, "its actor keeps dying"

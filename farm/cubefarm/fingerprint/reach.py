@@ -7,25 +7,23 @@ import os
 import sys
 from contextlib import suppress
 from functools import partial
-from importlib.util import find_spec, resolve_name
 from pathlib import Path
-from types import CodeType, FunctionType, MethodType, ModuleType
+from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from cubefarm.calls import LITERALS, is_dtype
-from cubefarm.fingerprint.cpp import code_digest
+from cubefarm.calls import LITERALS, is_dtype, leaves
+from cubefarm.fingerprint import files
 from cubefarm.fingerprint.syntax import Module, dotted_names, module_at, normalised
 from cubefarm.tunable import Tunable
 from cubefarm.tunable_set import TunableSet
 from cubejit import Source, arrays
-from cubejit.includes import included_files
 from cubejit.program import CALLING_CONVENTION, digest_of
 
-_OURS = {"cubefarm", "cubejit", "cubeops"}  # installed packages, however they were installed
-_CODE_SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".cu", ".cuh", ".h", ".hpp", ".ptx")
 _MAX_DEPTH = 60
+_MUTABLE = (list, dict, set)
+_CONSTANT = (*LITERALS, tuple, frozenset, os.PathLike, np.generic, enum.Enum)
 
 
 class Reach(NamedTuple):
@@ -39,40 +37,39 @@ def reach(tunables: TunableSet, tunable: Tunable) -> Reach:
         [CALLING_CONVENTION, tunables.arrays, tunables.reference, tunables.key, tunables.compare, tunables.inputs]
     )
     if not tunables.reference:  # then the default variant is the reference
-        first = next(t for t in tunables.tunables.values() if t.device in (None, tunable.device) or t is tunable)
-        walk.tunable(first)
+        walk.tunable(next(t for t in tunables.tunables.values() if t.device in (None, tunable.device) or t is tunable))
     walk.tunable(tunable)
+    walk.contents(walk.named.found())
     return Reach(digest_of("\n".join(walk.facts).encode(errors="surrogateescape"))[:16], frozenset(walk.files))
-
-
-def is_installed(package: str) -> bool:
-    if package in _OURS or package in sys.stdlib_module_names or not (path := _file_of(package)):
-        return True
-    return bool({"site-packages", "dist-packages"} & set(Path(path).parts))
 
 
 class _Walk:
     def __init__(self, tunables: TunableSet) -> None:
         self.facts: list[str] = []
         self.files: set[Path] = set()
+        self.named = files.NamedSources()
         self._package = tunables.module.partition(".")[0]
         self._seen: dict[Any, Any] = {id(tunables): tunables}  # holding each keeps its id from being reused
         self._depth = 0
 
     def tunable(self, tunable: Tunable) -> None:
-        self.value([tunable.function, tunable.objects()])
+        self.value([tunable.function, tunable.code_in_space()])
         for dependency in tunable.depends:
             if isinstance(dependency, (str, os.PathLike)) and os.path.isfile(dependency):
-                self._file(Path(dependency))
+                self.contents(files.with_headers(Path(dependency), []))
             elif isinstance(dependency, os.PathLike):
                 raise ValueError(f"tunable {tunable.name} depends on {dependency}, which is not a file")
             elif isinstance(dependency, ModuleType):
                 self.value(getattr(dependency, "__version__", None))
-                self._whole_file(getattr(dependency, "__file__", None))
+                self._whole_module(dependency.__name__)
             elif isinstance(dependency, FunctionType):
                 self._function(dependency)
             else:
-                self.value(dependency)
+                self.value(dependency.tobytes() if isinstance(dependency, np.ndarray) else dependency)
+
+    def contents(self, found: dict[Path, bytes]) -> None:
+        self.files.update(found)
+        self.facts += files.digests(found)
 
     def value(self, value: Any) -> None:
         if self._depth < _MAX_DEPTH:
@@ -81,21 +78,20 @@ class _Walk:
             self._depth -= 1
 
     def _value(self, value: Any) -> None:
-        if isinstance(value, os.PathLike) or (isinstance(value, str) and os.path.isabs(value) and len(value) > 1):
-            if Path(value).suffix in _CODE_SUFFIXES and os.path.isfile(value):
-                self._file(Path(value))
+        if isinstance(value, (str, os.PathLike)):
+            self.named.add(str(value))
+            if isinstance(value, str) and not (os.path.isabs(value) and len(value) > 1):
+                self.facts.append(ascii(value))
         elif type(value) in LITERALS or isinstance(value, (range, slice)):
             self.facts.append(ascii(value))
         elif isinstance(value, (np.generic, enum.Enum)) or is_dtype(value):
             self.facts.append(f"{type(value).__name__} {value.value if isinstance(value, enum.Enum) else value}")
-        elif isinstance(value, (tuple, list, set, frozenset, dict)):
+        elif isinstance(value, (tuple, frozenset)):
             self._container(value)
         elif self._first_visit(id(value), value):
-            self._object(value)
+            (self._container if isinstance(value, _MUTABLE) else self._object)(value)
 
     def _container(self, container: Any) -> None:
-        if isinstance(container, (list, dict)) and not self._first_visit(id(container), container):
-            return
         self.facts.append(f"{len(container)} items")
         items = container.items() if isinstance(container, dict) else container
         for item in sorted(items, key=repr) if isinstance(container, (set, frozenset)) else items:
@@ -103,13 +99,13 @@ class _Walk:
 
     def _object(self, value: Any) -> None:
         if isinstance(value, Source):
-            self.files.update(value.files)
-            self.value([value.function, value.options, [code_digest(text) for text in value.files.values()]])
+            self.value([value.function, value.options])
+            self.contents(value.files)
         elif isinstance(value, TunableSet) and self._is_inside(value.module):
             for tunable in value.tunables.values():
                 self.tunable(tunable)
         elif isinstance(value, ModuleType) and self._is_inside(value.__name__):
-            self._whole_file(getattr(value, "__file__", None))
+            self._whole_module(value.__name__)
         elif isinstance(value, FunctionType) and self._is_inside(value.__globals__.get("__name__")):
             self._function(value)
         elif isinstance(value, type) and self._is_inside(value.__module__):
@@ -120,11 +116,8 @@ class _Walk:
             self.value([value.__func__, value.__self__])
         elif (inner := _wrapped(value)) is not None:
             self.value(inner)
-        elif dataclasses.is_dataclass(value) and not isinstance(value, type):
-            self.value([type(value), *(getattr(value, field.name) for field in dataclasses.fields(value))])
-        elif self._is_inside(type(value).__module__):
-            attributes = getattr(value, "__dict__", {})
-            self.value([type(value), {name: item for name, item in attributes.items() if not name.startswith("_")}])
+        elif isinstance(value, SimpleNamespace) or _is_record(value) or self._is_inside(type(value).__module__):
+            self.value([type(value), _attributes(value)])
         elif arrays.library(value):
             self.facts.append(f"array {tuple(value.shape)}")
         else:
@@ -137,23 +130,22 @@ class _Walk:
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             with suppress(ValueError):  # not assigned yet
                 cells[name] = cell.cell_contents
+        non_local = _global_names(code) | cells.keys()
         if module and (node := module.function(code)):
             self._syntax(node, namespace)
             body = node.body if isinstance(node.body, list) else [node.body]
             heading = {name for part in ast.iter_child_nodes(node) if part not in body for name in dotted_names(part)}
-            non_local = _global_names(code) | cells.keys()
             names = heading | {name for name in dotted_names(node) if name[0] in non_local}
-            self._imports(node, namespace)
         else:  # typed at a prompt
             self.facts.append(ascii([code.co_code, [c for c in code.co_consts if not isinstance(c, CodeType)]]))
-            names = {(name,) for name in _global_names(code) | cells.keys()}
+            names = {(name,) for name in non_local}
         for first, *attributes in sorted(names):
             if first not in cells:
                 self._global(namespace, first, attributes)
-            elif not (module and first in module.state):
+            elif not (module and first in module.changers):
                 self.value(cells[first])
         defaults = (*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values())
-        self.value([default for default in defaults if not isinstance(default, (list, dict, set))])
+        self.value([default for default in defaults if not isinstance(default, _MUTABLE)])
 
     def _class(self, kind: type) -> None:
         namespace = vars(sys.modules[kind.__module__]) if kind.__module__ in sys.modules else {}
@@ -170,13 +162,16 @@ class _Walk:
         if not self._first_visit((id(namespace), name)):
             return
         module = module_at(namespace.get("__file__", ""), namespace)
-        if module and _known_by_definition(module, name, value):
-            for statement in module.definition(name):
-                if isinstance(statement, ast.ImportFrom):
-                    self._imported(statement, name, namespace)
-                else:
-                    self._statement(statement, namespace)
-        else:
+        definition = module.definition(name) if module and _may_change(module, name, value) else []
+        for statement in definition:
+            if isinstance(statement, ast.ImportFrom):
+                self._imported(statement, name, namespace)
+            else:
+                self._statement(statement, namespace)
+        is_state = module and definition and name in module.changers
+        if not definition or (
+            isinstance(value, (*_CONSTANT, *_MUTABLE)) and not is_state and not _is_import(definition)
+        ):
             self.value(value)
 
     def _statement(self, statement: ast.stmt, namespace: dict[str, Any]) -> None:
@@ -185,40 +180,29 @@ class _Walk:
             self._global(namespace, first, attributes)
 
     def _syntax(self, node: ast.AST, namespace: dict[str, Any]) -> None:
-        """With the C++ files that it names: a Source may be made where no walk of values finds it."""
+        """A module that the code imports for itself counts whole, whether or not it has been loaded."""
         self.facts.append(normalised(node))
+        self.named.add_home(namespace.get("__file__") or "./script")
         for inner in ast.walk(node):
-            if isinstance(inner, ast.Constant) and str(inner.value).endswith(_CODE_SUFFIXES):
-                self.value(Path(namespace.get("__file__", ".")).parent / str(inner.value))
+            if isinstance(inner, ast.Constant) and isinstance(inner.value, str):
+                self.named.add(inner.value)
+        for name in filter(self._is_inside, files.imported_modules(node, namespace.get("__package__"))):
+            self._whole_module(name)
 
     def _imported(self, statement: ast.ImportFrom, name: str, namespace: dict[str, Any]) -> None:
-        origin = _origin(statement, namespace)
-        original = next(alias.name for alias in statement.names if name == (alias.asname or alias.name))
+        origin = files.origin_of(statement, namespace.get("__package__"))
+        original = next((alias.name for alias in statement.names if name == alias.asname), name)
         if origin in sys.modules and self._is_inside(origin):
             self._global(vars(sys.modules[origin]), original, [])
         else:
             self.value(namespace[name])
 
-    def _imports(self, function: ast.AST, namespace: dict[str, Any]) -> None:
-        """A module that a function imports for itself counts whole, whether or not it has been loaded."""
-        for node in ast.walk(function):
-            names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
-            if isinstance(node, ast.ImportFrom):
-                origin = _origin(node, namespace)
-                names = [origin, *(f"{origin}.{alias.name}" for alias in node.names)]
-            for name in filter(self._is_inside, names):
-                self._whole_file(_file_of(name))
-
-    def _whole_file(self, path: str | None) -> None:
+    def _whole_module(self, name: str) -> None:
+        path = self._first_visit(name) and files.file_of(name)
         if path and path.endswith(".py") and (module := module_at(path)):
             self.files.add(Path(path))
-            self.facts.append(normalised(module.tree))
-
-    def _file(self, path: Path) -> None:
-        content, is_code = path.read_bytes(), path.suffix in _CODE_SUFFIXES
-        files = {path.absolute(): content} | (included_files(path, content, []) if is_code else {})
-        self.files.update(files)
-        self.facts += map(code_digest if is_code else digest_of, files.values())
+            package = name if path.endswith("__init__.py") else name.rpartition(".")[0]
+            self._syntax(module.tree, {"__file__": path, "__package__": package})
 
     def _first_visit(self, identity: Any, value: Any = None) -> bool:
         first = identity not in self._seen
@@ -227,15 +211,35 @@ class _Walk:
 
     def _is_inside(self, module: str | None) -> bool:
         package = (module or "").partition(".")[0]
-        return package in (self._package, "__main__", "") or not is_installed(package)
+        return package in (self._package, "__main__", "") or not files.is_installed(package)
 
 
-def _known_by_definition(module: Module, name: str, value: Any) -> bool:
-    """For what may change while the program runs: arrays, objects, and variables that functions change."""
+def _may_change(module: Module, name: str, value: Any) -> bool:
+    """Arrays, objects, and variables that functions change count by their definitions, since running alters them."""
     if isinstance(value, (Source, TunableSet, ModuleType, FunctionType, type, partial)) or _wrapped(value) is not None:
         return False
-    constant = isinstance(value, (*LITERALS, tuple, list, dict, set, frozenset, os.PathLike, np.generic, enum.Enum))
-    return name in module.state or (not constant and bool(module.definition(name)))
+    if name in module.changers or not isinstance(value, (*_CONSTANT, *_MUTABLE)):
+        return True
+    with suppress(RecursionError):
+        return any(map(arrays.library, leaves(value))) or (
+            isinstance(value, _MUTABLE) and _is_import(module.definition(name))
+        )
+    return True
+
+
+def _is_import(definition: list[ast.stmt]) -> bool:
+    return any(isinstance(statement, ast.ImportFrom) for statement in definition)
+
+
+def _is_record(value: Any) -> bool:
+    return dataclasses.is_dataclass(value) and not isinstance(value, type)
+
+
+def _attributes(value: Any) -> dict[str, Any]:
+    """Without private containers, which are usually caches."""
+    names = [*getattr(value, "__dict__", ()), *getattr(type(value), "__slots__", ())]
+    found = {name: getattr(value, name, None) for name in names if not name.startswith("__")}
+    return {name: item for name, item in found.items() if not (name.startswith("_") and isinstance(item, _MUTABLE))}
 
 
 def _wrapped(value: Any) -> Any:
@@ -245,15 +249,3 @@ def _wrapped(value: Any) -> Any:
 
 def _global_names(code: CodeType) -> set[str]:
     return set(code.co_names).union(*(_global_names(inner) for inner in code.co_consts if isinstance(inner, CodeType)))
-
-
-def _origin(statement: ast.ImportFrom, namespace: dict[str, Any]) -> str:
-    return resolve_name("." * statement.level + (statement.module or ""), namespace.get("__package__"))
-
-
-def _file_of(module: str) -> str | None:
-    try:
-        spec = find_spec(module)
-    except (ImportError, ValueError):
-        return getattr(sys.modules.get(module), "__file__", None)
-    return (spec.origin or next(iter(spec.submodule_search_locations or ()), None)) if spec else None

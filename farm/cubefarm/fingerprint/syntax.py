@@ -89,29 +89,33 @@ class Module:
         return candidates[0] if candidates else None
 
     @cached_property
-    def state(self) -> frozenset[str]:
-        """The variables that functions change. Their values depend on what has run so far."""
-        return frozenset(name for nodes in self._functions.values() for node in nodes for name in _free_changes(node))
+    def changers(self) -> dict[str, set[str]]:
+        """Each variable whose value depends on what has run so far, with the functions that change it."""
+        found = defaultdict(set)
+        for (_, function), nodes in self._functions.items():
+            for name in set().union(*map(_free_changes, nodes)):
+                found[name].add(function)
+        return dict(found)
 
     def definition(self, name: str) -> list[ast.stmt]:
-        """The top-level statements that give a global its first value."""
-        return self._definitions.get(name, [])
+        """The top-level statements that give a global its first value, themselves or through a function."""
+        changers = {f"{function}()" for function in self.changers.get(name, ())}
+        found = [statement for statement, effects in self._effects if name in effects or changers & effects]
+        return found or [statement for statement, effects in self._effects if "*" in effects]
 
     @cached_property
-    def _definitions(self) -> dict[str, list[ast.stmt]]:
-        found = defaultdict(list)
+    def _effects(self) -> list[tuple[ast.stmt, set[str]]]:
+        """Each top-level statement, with the names that it sets and, as "name()", the functions that it calls."""
+        effects: list[tuple[ast.stmt, set[str]]] = []
         for statement in self.tree.body:
-            if isinstance(statement, ast.ImportFrom):
-                names = {alias.asname or alias.name for alias in statement.names}
-            elif isinstance(statement, (*_FUNCTIONS, ast.ClassDef)) or "__name__" in _roots(
-                getattr(statement, "test", None)
-            ):
-                continue
-            else:
-                names = _assigned(statement) | set(_changed_names(statement))
-            for name in names:
-                found[name].append(statement)
-        return found
+            if isinstance(statement, (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)):
+                effects.append((statement, {f"{name}()" for each in statement.decorator_list for name in _roots(each)}))
+            elif "__name__" not in _roots(getattr(statement, "test", None)):
+                nodes = list(ast.walk(statement))
+                calls = {f"{n.func.id}()" for n in nodes if isinstance(n, ast.Call) and isinstance(n.func, ast.Name)}
+                effects.append((statement, _assigned(statement) | set(_changed_names(statement)) | calls))
+                effects += [(n, {a.asname or a.name for a in n.names}) for n in nodes if isinstance(n, ast.ImportFrom)]
+        return effects
 
 
 def _expressions(node: ast.Lambda) -> Iterator[ast.expr]:
@@ -127,9 +131,11 @@ def _assigned(node: ast.AST) -> set[str]:
 
 
 def _free_changes(function: ast.FunctionDef | ast.Lambda) -> set[str]:
-    declared = {name for n in ast.walk(function) if isinstance(n, (ast.Global, ast.Nonlocal)) for name in n.names}
-    local = _assigned(function) | {n.arg for n in ast.walk(function) if isinstance(n, ast.arg)}
-    return set(_changed_names(function)) - local | declared
+    if not (changed := set(_changed_names(function))):
+        return changed
+    nodes = list(ast.walk(function))
+    declared = {name for node in nodes if isinstance(node, (ast.Global, ast.Nonlocal)) for name in node.names}
+    return changed - _assigned(function) - {node.arg for node in nodes if isinstance(node, ast.arg)} | declared
 
 
 def module_at(path: str, namespace: dict[str, Any] | None = None) -> Module | None:

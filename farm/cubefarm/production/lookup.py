@@ -61,7 +61,8 @@ class Lookup:
             latest_first = sorted(_entries(same_call, other), key=lambda entry: -entry.measured)
             choices = self._first_current(tunables, [entry.choices for entry in latest_first], reasons)
             largest_first = sorted(_entries(same_key, other), key=lambda entry: -entry.choices[0].seconds)
-            general = [tuple(c for c in entry.choices if c.serves_key) for entry in largest_first]
+            faulty = {mark for entry in largest_first for mark in entry.faulty}
+            general = [tuple(c for c in entry.choices if _serves_key(c, faulty)) for entry in largest_first]
             if choices := choices + self._first_current(tunables, general, reasons):
                 return [Step(choice.variant, True, other.threads) for choice in choices], None
         if swept_on and not usable:
@@ -84,6 +85,10 @@ class Lookup:
                 self._binaries.update(choice.binaries)
             return current
         return []
+
+
+def _serves_key(choice: Ranked, faulty: set[int]) -> bool:
+    return choice.serves_key and not (faulty and choice.variant.mark(choice.fingerprint) in faulty)
 
 
 def _entries(rows: list[Row], device: Device) -> Iterator[Entry]:

@@ -6,6 +6,8 @@ from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from cubefarm.errors import BadInput
+
 if TYPE_CHECKING:
     from cubefarm.tunable_set import TunableSet
 
@@ -30,6 +32,7 @@ class Recorder:
         if len(self._recorded) >= MAX_CALLS:
             raise CannotRecord(f"{MAX_CALLS:,} calls are recorded already; a coarser `key` would need fewer")
         self._recorded.add(call)
+        _require_readable(call)
         self._by_key[tunables.name, key] += 1
         try:
             self._append(call.encode() + b"\n")
@@ -47,6 +50,16 @@ class Recorder:
                     file.write(line if content.endswith(b"\n") else b"\n" + line)
             finally:
                 fcntl.flock(file, fcntl.LOCK_UN)  # closing would not do: a fork may have copied the descriptor
+
+
+def _require_readable(call: str) -> None:
+    """One bad line would stop the sweep of the whole file."""
+    from cubefarm.notation import parse_call
+
+    try:
+        parse_call(call)
+    except BadInput as error:
+        raise CannotRecord(f"a sweep could not read {call.partition('(')[0]}(...): {error}") from None
 
 
 def op_of(tunables: "TunableSet") -> str:

@@ -67,3 +67,9 @@ class Route:
                 reasons.append(str(refusal))
         lines = "".join(f"\n  {step.variant}: {why}" for step, why in zip(self.steps, reasons, strict=True))
         raise Unsupported(f"no tunable of {self._name} accepts this call:{lines}")
+
+
+def untuned(tunables: "TunableSet", kind: str) -> Callable:
+    """Runs the first default variant that accepts a call."""
+    route = Route(tunables, list(map(Step, tunables.defaults(kind))), Tally())
+    return lambda *args, **kwargs: route.fall_back(args, kwargs, [])

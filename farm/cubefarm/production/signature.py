@@ -33,8 +33,10 @@ def _reader(value: Any) -> Callable[[Any], tuple]:
             return lambda array: (array.data.device_id, array.shape, array.strides, array.dtype)
         case "torch":
             return lambda tensor: (tensor.get_device(), tensor.shape, tensor.stride(), tensor.dtype)
-    if kind in LITERALS or kind is type or isinstance(value, np.generic) or is_dtype(value):
+    if kind in LITERALS or kind is type or isinstance(value, (np.number, np.bool_)) or is_dtype(value):
         return lambda scalar: (kind, scalar)
+    if isinstance(value, np.generic):  # bfloat16 and the like
+        return lambda scalar: (kind, scalar.tobytes())
     if kind in (list, tuple):
         return lambda items: (kind, tuple(map(signature, items)))
     if kind is dict:

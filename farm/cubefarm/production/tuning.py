@@ -1,5 +1,6 @@
 """on_miss="tune": a search inside the application, on copies of the caller's arrays. Nothing isolates a crash."""
 
+import random
 import time
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
@@ -16,14 +17,14 @@ from cubefarm.bench.memory import is_float, laid_out, span
 from cubefarm.bench.probes import ragged_calls
 from cubefarm.calls import ArraySpec, map_leaves
 from cubefarm.notation import parse_call
-from cubefarm.production.route import Route, Step, Tally
+from cubefarm.production.route import Step, untuned
 from cubefarm.production.sighting import Sighting
 from cubefarm.search import Exploration
 from cubefarm.tunable import Variant
 from cubefarm.tunable_set import TunableSet
 from cubejit import Unsupported, arrays
 
-_FINALISTS, _BATCH = 4, 4
+_FINALISTS, _BATCH, _PERIOD = 4, 4, 61
 
 
 class Tuned(NamedTuple):
@@ -96,13 +97,13 @@ class _Tuning:
         return passed
 
     def _solved(self, make: Callable[[int], Arguments], seed: int) -> Case:
-        case, route = Case(self._tunables, make, seed, self._call.gpu is not None), self._untuned()
-        case.solve(self._tunables.reference or (lambda *args, **kwargs: route.fall_back(args, kwargs, [])))
+        case, default = (
+            Case(self._tunables, make, seed, self._call.gpu is not None),
+            untuned(self._tunables, self._call.kind),
+        )
+        case.solve(self._tunables.reference or default, default)
         case.require_substance()
         return case
-
-    def _untuned(self) -> Route:
-        return Route(self._tunables, list(map(Step, self._defaults)), Tally())
 
     def _bound(self, variant: Variant) -> Callable:
         return Step(variant).bound(self._tunables)
@@ -112,16 +113,17 @@ class _Tuning:
 
 
 def _copies(arguments: Arguments, seed: int) -> Arguments:
-    """In the same layouts. A seed other than 0 shrinks the floats, which gives fresh values that are still valid."""
+    """In the same layouts. A seed other than 0 shrinks the floats unevenly: fresh values, but still valid."""
     made: dict[int, Any] = {}
+    factors = random.Random(seed)
 
     def copy(leaf: Any) -> Any:
         if arrays.library(leaf) and id(leaf) not in made:
             spec = ArraySpec.of(leaf)
             flat = arrays.empty([len(spec.extent())], spec.dtype, like=leaf)
             span(flat)[:] = span(leaf)
-            if seed and is_float(spec.dtype):
-                flat[...] = flat * (1 - 1 / (3 + seed % 7))
+            for start in range(_PERIOD) if seed and is_float(spec.dtype) else ():
+                flat[start::_PERIOD] = flat[start::_PERIOD] * factors.uniform(0.5, 1)
             made[id(leaf)] = laid_out(flat, spec)
         return made.get(id(leaf), leaf)
 

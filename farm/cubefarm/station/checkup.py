@@ -6,7 +6,7 @@ from dataclasses import replace
 from statistics import geometric_mean, median
 
 from cubefarm.check.statistics import verdict
-from cubefarm.jobs import Checkup, Finding, Result, Status
+from cubefarm.jobs import Checkup, Finding, Problem, Result, Status
 from cubefarm.station.child import Failure
 from cubefarm.station.runner import Errand, Runner, Unsolved
 
@@ -26,6 +26,10 @@ async def examine(job: Checkup, errand: Errand, ours: Runner, base: Runner) -> F
             return Finding(Result.OK)
         if failure := await _failure(job, base_errand, base, repeatedly=False):
             return Finding(Result.SKIPPED, f"in the base revision: {failure.status}: {failure.message}")
+        if job.oracles:  # with no reference, an edit to the default would be checked against itself
+            answer = await base.ask(base_errand, "answer")
+            if difference := await ours.ask(errand, "difference", answer):
+                return Finding(Result.WRONG, f"the set has no reference, and the base differs from it: {difference}")
         return await _compare(job, job.threshold, [(ours, errand), (base, base_errand)])
     except (Failure, Unsolved) as error:
         return Finding(Result.WRONG, f"on a later run: {getattr(error, 'message', error)}")
@@ -35,6 +39,8 @@ async def examine(job: Checkup, errand: Errand, ours: Runner, base: Runner) -> F
 
 async def _failure(job: Checkup, errand: Errand, runner: Runner, repeatedly: bool) -> Failure | None:
     try:
+        if repeatedly:  # so that there are other inputs to take turns with
+            await runner.ask(replace(errand, problem=Problem(job.call)), "facts")
         await runner.ask(errand, "verify", job.variant, repeatedly, suspect=job.variant)
     except Unsolved as error:
         return Failure(Status.CRASHED, str(error))

@@ -26,6 +26,7 @@ class Failure(Exception):
         super().__init__(status, message, spoiled, costly)
         self.status, self.message, self.spoiled = status, message, spoiled
         self.costly = costly  # it used up time or memory, so it gets no second chance
+        self.launches = False  # see Wrong
         self.phase, self.index = Phase.SETUP, 0  # what the child was doing, and to which of the request's variants
 
 

@@ -22,6 +22,7 @@ class Final:
         self._verified: dict[str, Ranked | None] = {}
         self._binaries: dict[str, bytes] = {}
         self._notes: list[str] = []
+        self._failed_for_key: list[Variant] = []
         self._relatives = [*terms.siblings, *ragged_calls(parse_call(job.call))]
 
     async def run(self) -> Report:
@@ -37,13 +38,17 @@ class Final:
                 leader_stands &= kept > 0
         if not (leader_stands and kept):
             return Report(tuple(self._rejected), facts, doubtful=not kept)
+        if any(str(array.normalised()) not in facts.arguments for array in parse_call(self._job.call).arrays()):
+            self._notes.append(f"`inputs` changes its arrays, so it serves the arguments ({facts.arguments})")
         if facts.key is not None:
             await self._serve_key(candidates, facts.key)
-            if not self._relatives and not self._notes:
+            if not self._relatives:
                 self._relatives = partly_ragged_calls(parse_call(self._job.call))
                 await self._serve_key(candidates, facts.key)
-            if not self._notes and not any(choice and choice.serves_key for choice in self._verified.values()):
-                self._notes.append("its choice serves this call alone: it ran on no other call with this key")
+            if not any(choice and choice.serves_key for choice in self._verified.values()):
+                self._notes.append(
+                    "its choice serves this call alone: no variant was shown right on another call with this key"
+                )
         verified = filter(None, self._verified.values())
         choices = tuple(choice for place, choice in enumerate(verified) if place < _FOR_THE_CALL or choice.serves_key)
         binaries = {digest: self._binaries[digest] for choice in choices for digest in choice.binaries.values()}
@@ -53,6 +58,7 @@ class Final:
             choices=choices,
             binaries=tuple(binaries.items()),
             notes=tuple(self._notes),
+            failed_for_key=tuple(self._failed_for_key),
             reference_seconds=reference_seconds,
             default_seconds=next((time.seconds for variant, time in ranking if variant == self._terms.default), None),
         )
@@ -100,7 +106,7 @@ class Final:
         """The calls with this key on which the variant is right, with its binaries. None at all if it fails on one."""
         passed = {}
         for call in list(dict.fromkeys(self._relatives)):
-            errand = replace(self._errand, problem=Problem(call), oracles=list(self._job.oracles))
+            errand = replace(self._errand, problem=Problem(call, is_probe=True), oracles=list(self._job.oracles))
             try:
                 if not await self._has_key(errand, key):
                     raise Unsolved
@@ -110,6 +116,7 @@ class Final:
             except Failure as failure:
                 if failure.status is not Status.UNSUPPORTED:
                     self._notes.append(f"{variant} serves no other call: {failure.status} on {call}: {failure.message}")
+                    self._failed_for_key.append(variant)
                     return {}
         return passed
 

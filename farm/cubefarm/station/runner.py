@@ -17,6 +17,7 @@ from cubefarm.tunable import Variant
 
 Build = Callable[[Recipe], Awaitable[Any]]
 _ORACLE_SECONDS = 120.0
+_REFERENCE_FACTOR, _LEAST_REFERENCE_SECONDS = 20, 10.0  # of --timeout: references are often slow
 _VARIANTS_A_CHILD = 2000  # binaries are never unloaded
 
 
@@ -47,18 +48,21 @@ class Runner:
     async def identify(self) -> Device:
         return await self._child.ask(SETUP_SECONDS, "identify")
 
-    async def ask(self, errand: Errand, method: str, *args: Any, suspect: Variant | None = None) -> Any:
+    async def ask(
+        self, errand: Errand, method: str, *args: Any, suspect: Variant | None = None, afresh: bool = False
+    ) -> Any:
         """Raises Unsolved, or Failure. A crash that an earlier variant may have caused is confirmed in a new child."""
-        built, suspects = None, {suspect.identity} if suspect else set()
+        built: dict[str, Any] = {}
+        suspects = {suspect.identity} if suspect else set()
         while True:
             async with self._device:
-                if len(self._ran) > _VARIANTS_A_CHILD:
+                if afresh or len(self._ran) > _VARIANTS_A_CHILD:
                     self.close()
                 start, others_ran = time.perf_counter(), bool(self._ran - suspects)
                 self._ran |= suspects
                 try:
-                    if built:
-                        await self._child.ask(errand.limit, "provide", *built)
+                    for digest in built:
+                        await self._child.ask(errand.limit, "provide", digest, built[digest])
                     return await self._solved_request(errand, method, args)
                 except BuildNeeded as missing:
                     needed = missing
@@ -70,7 +74,7 @@ class Runner:
                     raise
                 finally:
                     errand.device_seconds += time.perf_counter() - start
-            built = needed.digest, await self._built(needed, errand)
+            built[needed.digest] = await self._built(needed, errand)
 
     def close(self) -> None:
         self._child.kill()
@@ -88,7 +92,8 @@ class Runner:
     async def _solve(self, errand: Errand) -> None:
         while True:
             oracle = errand.oracles[0] if errand.oracles else None
-            limit = (self._timeout or _ORACLE_SECONDS) if oracle else SETUP_SECONDS
+            limit = max(self._timeout * _REFERENCE_FACTOR, _LEAST_REFERENCE_SECONDS) if self._timeout else SETUP_SECONDS
+            limit = (self._timeout or _ORACLE_SECONDS) if oracle else limit
             try:
                 return await self._child.ask(limit, "solve", errand.problem, oracle)
             except Failure as failure:

@@ -53,7 +53,7 @@ def serve(
         try:
             target = target or (_Builder(watch) if role == "build" else _bench(role, len(cores), watch))
             reply = getattr(target, method)(*args)
-        except (BuildNeeded, NotSolved, MissingToolchain) as error:
+        except (BuildNeeded, NotSolved) as error:
             reply = error
         except BaseException as error:
             disk_full = os.strerror(errno.ENOSPC) in str(error)  # the machine's fault, so no outcome
@@ -87,15 +87,18 @@ def _failure(error: BaseException, on_gpu: bool) -> Failure:
         status, message, spoiled = Status.WRONG, str(error), error.spoiled
     elif isinstance(error, NothingToCheck):
         status, message = Status.WRONG, str(error)
-    elif isinstance(error, Unsupported) or triton_builds.exceeds_device(error):
+    elif isinstance(error, (Unsupported, MissingToolchain)) or triton_builds.exceeds_device(error):
         status, message = Status.UNSUPPORTED, str(error)
     elif isinstance(error, CompileError):
         status, message = Status.TIMED_OUT if isinstance(error, CompileTimeout) else Status.COMPILE_ERROR, str(error)
+    spoiled |= isinstance(error, MemoryError) or "out of memory" in message.lower().replace("_", " ")  # maybe others'
     try:
         synchronize(on_gpu and "cupy" in sys.modules)
     except RuntimeError:  # the context is lost, and only a new process gets another
         spoiled = True
-    return Failure(status, message.encode(errors="replace")[:_MAX_MESSAGE].decode(errors="ignore"), spoiled)
+    failure = Failure(status, message.encode(errors="replace")[:_MAX_MESSAGE].decode(errors="ignore"), spoiled)
+    failure.launches = isinstance(error, Wrong) and error.launches
+    return failure
 
 
 def _die_with_parent() -> None:

@@ -1,6 +1,7 @@
 """A batch of trials: each variant is checked, then timed."""
 
 import asyncio
+from collections import Counter
 from dataclasses import replace
 
 from cubefarm.jobs import Job, Outcome, Report, Status
@@ -10,12 +11,14 @@ from cubefarm.station.watch import Phase
 from cubefarm.tunable import Variant
 
 _BATCH_SECONDS = 1.0  # no trial starts later, so that little is lost with a driver or a machine
+_CONFIRMATIONS = 2  # after which a tunable's wrong answers are believed at once
 
 
 class Trials:
     def __init__(self, runner: Runner, compiles_ahead: bool) -> None:
         self._runner, self._compiles_ahead = runner, compiles_ahead
         self._unrehearsable: set[str] = set()  # tunables that need their launches' results to get to the end
+        self._confirmed: Counter[str] = Counter()  # wrong answers that a fresh child repeated, by tunable
 
     async def run(self, job: Job, errand: Errand) -> Report:
         facts = await self._runner.ask(errand, "facts")
@@ -35,15 +38,22 @@ class Trials:
         doubtful = only_faults and not (job.control and (await self._trial(errand, job.control, 1e-9)).seconds)
         return Report(tuple(outcomes), facts, doubtful=doubtful)
 
-    async def _trial(self, shared: Errand, variant: Variant, best: float | None) -> Outcome:
+    async def _trial(self, shared: Errand, variant: Variant, best: float | None, afresh: bool = False) -> Outcome:
         errand = replace(shared, device_seconds=0.0, build_seconds=0.0)
-        rehearse = variant.tunable not in self._unrehearsable
+        rehearse = not afresh and variant.tunable not in self._unrehearsable
         try:
-            timing, twin = await self._runner.ask(errand, "trial", variant, best, rehearse, suspect=variant)
+            timing, twin = await self._runner.ask(
+                errand, "trial", variant, best, rehearse, suspect=variant, afresh=afresh
+            )
+            if afresh:
+                self._unrehearsable.add(variant.tunable)
             outcome = Outcome(*variant, Status.OK, timing.seconds, timing.spread, twin=twin)
         except Failure as failure:
             if failure.phase is Phase.REHEARSAL:
                 self._unrehearsable.add(variant.tunable)
                 return await self._trial(shared, variant, best)
+            if failure.launches and not afresh and self._confirmed[variant.tunable] < _CONFIRMATIONS:
+                return await self._trial(shared, variant, best, afresh=True)
+            self._confirmed[variant.tunable] += afresh
             outcome = Outcome(*variant, failure.status, message=failure.message)
         return outcome._replace(cost=errand.device_seconds, build_cost=errand.build_seconds)

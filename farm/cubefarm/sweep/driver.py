@@ -115,7 +115,7 @@ class Driver:
             pool.returned.append(assignment)
             self._drop(pool, worker, f"{worker.name} was lost, and its work moves elsewhere: {loss}")
         else:
-            if report.doubtful and not assignment.doubted and set(pool.workers) - {worker}:
+            if report.doubtful and not assignment.doubted and pool.has_others(worker):
                 pool.returned.append(Assignment(assignment.study, assignment.job, worker))
             else:
                 self._absorb(pool, assignment, report, worker, start)
@@ -152,7 +152,7 @@ class Driver:
 
     def _strike(self, pool: Pool, worker: Worker) -> None:
         self._strikes[worker.name] += 1
-        if self._strikes[worker.name] >= _STRIKES and worker in pool.workers and len(pool.workers) > 1:
+        if self._strikes[worker.name] >= _STRIKES and worker in pool.workers and pool.has_others(worker):
             worker.retire()
             self._drop(pool, worker, f"{worker.name} is retired: what fails there works on other devices")
 

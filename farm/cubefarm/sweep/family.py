@@ -12,7 +12,7 @@ from cubefarm.sweep.plan import Field, Kin, Options
 from cubefarm.tunable import Variant
 
 _PRIOR_CALLS, _PRIOR_DEVICES, _SIBLINGS = 6, 3, 6
-_MAX_PRIOR_BATCHES = 200
+_MAX_PRIOR_BATCHES, _SEARCHED_FOR_SIBLINGS = 200, 256
 
 
 class Family:
@@ -82,12 +82,13 @@ class Family:
         return priors
 
     def siblings(self, call: str) -> tuple[str, ...]:
-        """The nearest swept calls that are not known to have another key."""
+        """Swept calls that may have its key: the nearest, and the farthest of those known to."""
         if (key := self.keys.get(call, "")) is None:
             return ()
-        near = self._kin.nearest(call, 4 * _SIBLINGS, self._swept)
+        near = self._kin.nearest(call, _SEARCHED_FOR_SIBLINGS, self._swept)
         same = [other for other in near if self.keys.get(other) == key]
-        return tuple(same + [other for other in near[:_SIBLINGS] if other not in self.keys])[: 2 * _SIBLINGS]
+        unknown = [other for other in near[:_SIBLINGS] if other not in self.keys]
+        return tuple(dict.fromkeys(same[:_SIBLINGS] + same[-2:] + unknown))
 
     def _histories(self, subject: Subject, stale_only: bool) -> dict[str, list[tuple[Config, float | None]]]:
         latest: dict[str, dict[str, tuple[Config, float | None]]] = defaultdict(dict)

@@ -41,13 +41,16 @@ class Pool:
         best = (study.best.seconds or 0 for study in self.active if study.best)
         return sum(_FINAL_SECONDS + _FINAL_RUNS * seconds for seconds in best) / max(len(self.workers), 1)
 
+    def has_others(self, worker: Worker) -> bool:
+        return any(other.unit != worker.unit for other in self.workers)
+
     def run_out_of_time(self) -> None:
         self._out_of_time = True
 
     def take(self, worker: Worker, last: Study | None) -> Assignment | None:
         """In order: a set's first search; its own call, whose inputs it holds; a new call; any other."""
         for place, returned in enumerate(self.returned):
-            if returned.doubted is not worker or len(self.workers) == 1:
+            if not returned.doubted or returned.doubted.unit != worker.unit or not self.has_others(worker):
                 return self.returned.pop(place)
         searching = self._budgeted and not self._out_of_time
         for study in () if searching else filter(None, [*self._pioneers.values(), last]):

@@ -6,7 +6,7 @@ import zlib
 from collections import deque
 
 from cubefarm.cache import Entry
-from cubefarm.jobs import FinalTerms, Job, Outcome, Report, Status
+from cubefarm.jobs import Facts, FinalTerms, Job, Outcome, Report, Status
 from cubefarm.search import Exploration
 from cubefarm.sweep import faults
 from cubefarm.sweep.family import Family
@@ -84,13 +84,8 @@ class Study:
             self._conclude(None, report.error, ())
         elif not job.final:
             self._untried.extend(variant for variant in job.variants if variant.identity not in self.outcomes)
-        elif report.choices and (facts := report.facts):
-            choices = tuple(c._replace(fingerprint=self._field.fingerprints[c.tunable]) for c in report.choices)
-            entry = Entry(
-                self._field.set_name, self.family.device, facts.arguments, facts.key, self.call, choices,
-                report.default_seconds or self._default_seconds(), report.reference_seconds, facts.caches, time.time(),
-            )  # fmt: skip
-            self._conclude(entry, None, report.notes)
+        elif report.choices and report.facts:
+            self._conclude(self._entry(report, report.facts), None, report.notes)
         else:  # the leader was rejected: search again without it
             self._exploration = None
             self._effort = None
@@ -109,6 +104,12 @@ class Study:
             self.best = outcome
 
     def _rank(self) -> None:
+        """A twin stands in for the variant whose time it took, if that one is gone."""
+        times = {outcome.seconds for outcome in self.outcomes.values() if _contends(outcome)}
+        for identity, outcome in self.outcomes.items():
+            if outcome.twin and outcome.seconds not in times:
+                self.outcomes[identity] = outcome._replace(twin=False)
+                times.add(outcome.seconds)
         self.best = min(filter(_contends, self.outcomes.values()), key=_seconds, default=None)
 
     def _next_variants(self, width: int) -> list[Variant]:
@@ -170,8 +171,32 @@ class Study:
         )
         return self._job([outcome.variant for outcome in finalists], terms)
 
+    def _entry(self, report: Report, facts: Facts) -> Entry:
+        fingerprints = self._field.fingerprints
+        faulty = [*report.failed_for_key, *(outcome.variant for outcome in self.outcomes.values() if outcome.is_fault)]
+        return Entry(
+            set_name=self._field.set_name,
+            device=self.family.device,
+            arguments=facts.arguments,
+            key=facts.key,
+            call=self.call,
+            choices=tuple(choice._replace(fingerprint=fingerprints[choice.tunable]) for choice in report.choices),
+            default_seconds=report.default_seconds or self._default_seconds(),
+            reference_seconds=report.reference_seconds,
+            caches=facts.caches,
+            measured=time.time(),
+            faulty=tuple(variant.mark(fingerprints[variant.tunable]) for variant in faulty if facts.key is not None),
+        )
+
     def _conclude(self, entry: Entry | None, error: str | None, notes: tuple[str, ...]) -> None:
         outcomes = list(self.outcomes.values())
+        if (
+            entry
+            and self._field.oracles
+            and self.default
+            and self.default.status not in (Status.OK, Status.UNSUPPORTED)
+        ):
+            notes = (*notes, "the default variant failed, so the next one stood in for a reference: give the set one")
         limits = self._options.limits if any(o.status == Status.TIMED_OUT for o in outcomes) else None
         self.verdict = Verdict(
             self.call, self.family.device, self._field.basis, self._effort or Effort.CUT_SHORT, limits,
