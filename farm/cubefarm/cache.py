@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import msgpack
 
+from cubefarm.calls import op_in
 from cubefarm.device import Device
 from cubefarm.errors import BadInput
 from cubefarm.space import Config
@@ -34,6 +35,7 @@ class Ranked(NamedTuple):
     spread: float  # the interquartile range of its samples, over their median
     serves_key: bool  # it was right on other calls with this key
     binaries: dict[str, str]  # the digest of each program that it launches, to that of the binary
+    alignment: int = 1  # that its arrays must have. The kernel language checks for itself, but a user's C++ cannot say
 
     @property
     def variant(self) -> Variant:
@@ -57,7 +59,7 @@ class Entry(NamedTuple):
 
     @property
     def op(self) -> str:
-        return self.call.partition("(")[0]
+        return op_in(self.call)
 
     @classmethod
     def unpacked(cls, fields: tuple) -> "Entry":

@@ -109,6 +109,10 @@ class Call:
         return f"{self.op}({_arguments_text(self.args, self.kwargs)})"
 
 
+def op_in(call: str) -> str:
+    return call.partition("(")[0]
+
+
 def map_leaves(change: Callable[[Any], Any], tree: Any) -> Any:
     if type(tree) in (list, tuple):
         return type(tree)(map_leaves(change, item) for item in tree)

@@ -58,6 +58,11 @@ class Facts(NamedTuple):
     caches: str
 
 
+class Launched(NamedTuple):
+    binaries: dict[str, tuple[str, bytes]]  # by the digest of each program: the digest and the stored form
+    from_source: bool  # one is a user's C++ file
+
+
 class Job(NamedTuple):
     """A batch of trials of one call, or its final."""
 

@@ -31,6 +31,9 @@ class Employer(Protocol):
     def expect(self, device: Device) -> object:
         """Devices of this kind are on their way."""
 
+    def abandon(self, device: Device) -> None:
+        """None of this kind is left or on its way."""
+
     def join(self, worker: Worker) -> None: ...
 
 

@@ -22,7 +22,12 @@ A, B = Device("cuda", "A", "sm_80"), Device("cuda", "B", "sm_90a")
 SIZES = [2**n for n in range(8)]
 
 
+NEEDLE = {"x": 2**17, "y": 2**15}
+
+
 def seconds(device, config):
+    if config == NEEDLE:
+        return 1e-5
     return 1e-3 * (1 + abs(math.log2(config["x"]) - (2 if device == A else 5)) + abs(math.log2(config["y"]) - 3))
 
 
@@ -155,3 +160,19 @@ async def test_a_spent_budget_still_gives_every_call_a_choice_and_the_next_sweep
 async def test_an_ample_budget_searches_past_the_usual_stop(sweep):
     await sweep(worker := Fake("a"), calls=2, budget=50)
     assert len(worker.tried()) == 2 * 64
+
+
+async def test_a_call_that_ended_early_takes_what_a_later_one_found(sweep):
+    class Needle(Fake):
+        """One config is far the best, and only the last call stumbles on it."""
+
+        async def run(self, job):
+            calls.setdefault(job.call, len(calls))
+            report = await super().run(job)
+            if not job.final and calls[job.call] == 2 and len(job.variants) == 1:
+                report = report._replace(outcomes=(*report.outcomes, Outcome("tiled", NEEDLE, "ok", 1e-5)))
+            return report
+
+    calls = {}
+    driver = await sweep(Needle("a"), calls=3, sizes=[2**n for n in range(20)])
+    assert [entry.choices[0].config for entry in driver.entries] == [NEEDLE] * 3

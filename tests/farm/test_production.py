@@ -70,7 +70,7 @@ def test_a_call_takes_its_own_choice_then_its_keys_then_the_default(op, load):
     assert [op(np.zeros(n)) for n in (48, 64, 40, 36, 35, 16)] == [4, 8, 8, 2, "plain", "plain"]
     assert op.choice(np.zeros(40)) == ("blocked", {"block": 8}, True)
     assert op.choice(np.zeros(16)) == ("plain", {}, False)
-    assert {name: cf.stats()[name] for name in ("hits", "misses")} == {"hits": 5, "misses": 1}
+    assert {name: cf.stats()[name] for name in ("hits", "misses")} == {"hits": 4, "misses": 2}
 
 
 def test_a_key_does_not_serve_a_layout_that_it_was_not_verified_on(op, load):
@@ -287,3 +287,18 @@ def test_on_miss_tune_is_not_fooled_by_constant_data():
     cf.load(None, on_miss="tune")
     op(np.ones(100))
     assert op.choice(np.ones(100)) == ("right", {}, True)
+
+
+def test_a_choice_verified_on_aligned_arrays_refuses_others(op, load):
+    swept = entry(op, 64, 8)
+    load(swept._replace(choices=(swept.choices[0]._replace(alignment=16),)))
+    whole = np.zeros(66)
+    assert [op(whole[:64]), op(whole[1:65]), op(whole[2:]), op(whole[:64], [whole[1:]])] == [8, "plain", 8, "plain"]
+
+
+def test_a_call_that_its_keys_choices_refuse_is_recorded(op, load, monkeypatch, tmp_path):
+    monkeypatch.setattr(os, "tuned_op", op, raising=False)
+    monkeypatch.setenv("CUBEFARM_RECORD", str(tmp_path / "missed.txt"))
+    load(entry(op, 64, 8))
+    assert [op(np.zeros(n)) for n in (56, 57)] == [8, "plain"]
+    assert (tmp_path / "missed.txt").read_text().endswith("(f64[57])\n")

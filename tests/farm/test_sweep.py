@@ -68,7 +68,10 @@ def swept(module_project):
     write_project(module_project, SCALES + TOTALS)
     module_project.write("compiler", '#!/bin/sh\necho "$@" >>"$(dirname "$0")/compiles"\nexec g++ "$@"')
     (module_project.path / "compiler").chmod(0o755)
-    module_project.result = module_project.sweep(CXX=str(module_project.path / "compiler"), CUBEJIT_CACHE_DIR="built")
+    (module_project.path / "tmp").mkdir()
+    module_project.result = module_project.sweep(
+        CXX=str(module_project.path / "compiler"), CUBEJIT_CACHE_DIR="built", TMPDIR=str(module_project.path / "tmp")
+    )
     return module_project
 
 
@@ -83,6 +86,10 @@ def test_the_fastest_variant_wins_each_call(swept):
     first = entries[SCALES[0]]
     assert (first["op"], first["caches"], first["serves_key"]) == ("ops.scale", "warm", True)
     assert {"device", "time_us", "spread", "default_us"} <= first.keys()
+
+
+def test_no_temporary_file_is_left(swept):
+    assert not list((swept.path / "tmp").iterdir())
 
 
 def test_tunables_take_0_to_12_inputs(swept):
@@ -277,6 +284,7 @@ def test_an_interrupted_sweep_leaves_no_process_and_resumes(project, held_sweep,
     assert not folder.exists()
     if interruption == signal.SIGINT:
         assert sweep.returncode == 130
+        assert "raylet" not in sweep.stderr.read()
         assert list(project.entries()) == ["ops.op(f32[8])"]
     project.sweep()
     assert len(project.entries()) == 2

@@ -16,9 +16,9 @@ from cubefarm.bench.inputs import make_arguments
 from cubefarm.bench.memory import synchronize
 from cubefarm.bench.sampling import Timing
 from cubefarm.cache import packed_binary
-from cubefarm.calls import describe
+from cubefarm.calls import describe, op_in
 from cubefarm.device import Device
-from cubefarm.jobs import Facts, NotSolved, Problem
+from cubefarm.jobs import Facts, Launched, NotSolved, Problem
 from cubefarm.notation import parse_call
 from cubefarm.production.route import untuned
 from cubefarm.project import find_set
@@ -30,7 +30,7 @@ from cubejit import binaries
 _KEPT_CASE_BYTES = {"cpu": 128 << 20, "cuda": 4 << 30}
 _KEPT_CASES = 16
 _MIN_REPEATS, _MAX_REPEATS, _REPEAT_SECONDS = 2, 100, 0.02
-_LONG_RUN = 5e-4
+_LONG_RUN = 2e-3
 
 
 class Bench:
@@ -83,7 +83,7 @@ class Bench:
     def trial(self, problem: Problem, variant: Variant, best: float | None, rehearse: bool) -> tuple[Timing, bool]:
         """Checks and times a variant. Also says whether the time is a twin's."""
         case, run = self._solved(problem), self._bound(problem, variant)
-        family = problem.call.partition("(")[0], variant.tunable
+        family = op_in(problem.call), variant.tunable
         launches, host_seconds = self._rehearse(run, case) if rehearse and family in self._launchers else ((), 0.0)
         if launches and (twin := self._timed.get((problem, launches))):
             timing, twin_host_seconds = twin
@@ -128,8 +128,8 @@ class Bench:
     def sample(self, problem: Problem, variant: Variant, expected: float) -> float:
         return self._sample(self._bound(problem, variant), self._solved(problem), 0, expected)
 
-    def verify(self, problem: Problem, variant: Variant, repeatedly: bool) -> dict[str, tuple[str, bytes]]:
-        """Raises unless the variant is right. Returns the binary of each program that it launched."""
+    def verify(self, problem: Problem, variant: Variant, repeatedly: bool) -> Launched:
+        """Raises unless the variant is right."""
         start = time.perf_counter()
         with self.builds.tracing(run_launches=True) as launched:
             self._check(problem, variant)
@@ -144,7 +144,8 @@ class Bench:
             except Wrong as wrong:
                 raise Wrong(f"its results differ from run to run: on run {repeat}, {wrong}", wrong.spoiled) from None
         programs = {program.digest: program for program, _ in launched}
-        return {digest: packed_binary(binaries.binary_for(program)) for digest, program in programs.items()}
+        packed = {digest: packed_binary(binaries.binary_for(program)) for digest, program in programs.items()}
+        return Launched(packed, any(program.path for program in programs.values()))
 
     def _rehearse(self, run: Callable, case: Case) -> tuple[tuple, float]:
         """A variant's launches, without running them, and its time on the host. A failure is no outcome."""
@@ -182,7 +183,7 @@ class Bench:
         return self._gpu_clock if self._gpu_clock and case.has_gpu_arrays else self._cpu_clock
 
     def _set(self, problem: Problem) -> TunableSet:
-        return find_set(problem.call.partition("(")[0])
+        return find_set(op_in(problem.call))
 
     def _bound(self, problem: Problem, variant: Variant) -> Callable:
         return self._set(problem).tunables[variant.tunable].bound(variant.config)

@@ -6,7 +6,7 @@ namespace {
 constexpr size_t GUARD = 4096;
 // Times depend on where inputs lie, so they lie as NumPy's large arrays do: 16 bytes into a cache line, on huge pages.
 constexpr size_t LINE = 64, INTO_LINE = 16, PAGE = 4096, HUGE_FROM = 4 << 20;
-constexpr int MADV_HUGEPAGE = 14;
+constexpr int MADV_DONTNEED = 4, MADV_HUGEPAGE = 14;
 
 struct alignas(16) Block {
     Block *previous, *next;
@@ -45,7 +45,11 @@ void* allocate(size_t size, int fill) {
     char* allocation = (char*)malloc(LINE + HEAD + size + GUARD);
     if (!allocation) return nullptr;
     Block* block = (Block*)(allocation + (INTO_LINE - (size_t)allocation) % LINE);
-    if (size >= HUGE_FROM) madvise((void*)((size_t)data_of(block) / PAGE * PAGE), size, MADV_HUGEPAGE);
+    if (size >= HUGE_FROM) {  // memory that was used before keeps its small pages unless they are dropped
+        void* pages = (void*)(((size_t)data_of(block) / PAGE + 1) * PAGE);
+        madvise(pages, size - 2 * PAGE, MADV_DONTNEED);
+        madvise(pages, size - 2 * PAGE, MADV_HUGEPAGE);
+    }
     __builtin_memset(data_of(block), fill, size);
     Lock lock;
     *block = {&live, live.next, allocation, size, (unsigned char)(0x50 + serial++ % 31)};

@@ -12,12 +12,13 @@ import numpy as np
 # A variant is out after this many samples if the best of them is this many times the leader's time.
 _OUT_AFTER = {1: 1.6, 2: 1.2}
 _TRIAL_SAMPLES, _MAX_TRIAL_SAMPLES, _TRIAL_SECONDS = 3, 9, 2e-3
+_STILL_FALLING = 0.95
 
 SLOW_RUN = 0.03  # noise is a small part of a run this long, so one sample will do for the search
 
 TIE = 0.015
 _MIN_ROUNDS, _MAX_ROUNDS = 5, 200
-_FINAL_SECONDS, _NOISY_FINAL_SECONDS, _SLOW_FINAL_SECONDS = 0.1, 0.6, 3.0
+_FINAL_SECONDS, _NOISY_FINAL_SECONDS, _SLOW_FINAL_SECONDS = 0.08, 0.4, 3.0
 _RESOLUTION, _NOISY_ABOVE = 0.004, 0.012  # standard errors
 
 
@@ -41,10 +42,12 @@ def trial(sample: Callable[[float], float], expected: float, best: float | None)
     while len(samples) < _MAX_TRIAL_SAMPLES:
         if sum(samples) > (_TRIAL_SECONDS if len(samples) >= _TRIAL_SAMPLES else SLOW_RUN):
             break
-        if is_clear_loser(samples, best) and (sum(samples) > _TRIAL_SECONDS / 10 or len(samples) > 1):
+        # After a compile, the caches take a few short runs to hold the inputs again.
+        warming = sum(samples) < _TRIAL_SECONDS and (len(samples) == 1 or samples[-1] < _STILL_FALLING * samples[-2])
+        if is_clear_loser(samples, best) and not warming:
             return Timing(min(samples), Timing.of(samples).spread)
         samples.append(sample(min(samples)))
-    return Timing.of(samples)
+    return Timing.of(samples[-1 - len(samples) // 2 :] if len(samples) > _TRIAL_SAMPLES else samples)
 
 
 def final(

@@ -82,7 +82,8 @@ def _most_current(entries: list[Entry], sets: dict[str, TunableSet | str]) -> li
 
 def _without_running(entry: Entry, tunables: TunableSet, revision: Revision | None) -> Finding | None:
     winner = entry.choices[0]
-    if not (reason := staleness(tunables, winner)):
+    relied_on = [winner, *(choice for choice in entry.choices if choice.serves_key)]
+    if not (reason := next(filter(None, (staleness(tunables, choice) for choice in relied_on)), None)):
         return None
     if not revision:
         return Finding(Result.STALE, reason)

@@ -22,7 +22,7 @@ class Examiner:
     def __init__(self, checkups: list[tuple[Entry, Checkup]]) -> None:
         self._checkups = checkups
         self._queues: dict[Device, asyncio.Queue[tuple[Entry, Checkup]]] = {}
-        self._workers: list[Worker] = []
+        self._abandoned: set[Device] = set()
         self._left, self._crew = 0, Crew()
         self.lines: list[Line] = []
         self.on_notice: Callable[[str], None] = lambda notice: print(notice, file=sys.stderr)
@@ -32,6 +32,7 @@ class Examiner:
 
     def expect(self, device: Device) -> None:
         """A CI runner is seldom the model that was swept: it takes its own entries, else those of a like device."""
+        self._abandoned.discard(device)
         if device not in self._queues:
             like = [
                 pair
@@ -47,9 +48,12 @@ class Examiner:
                 self._queues[device].put_nowait(pair)
             self._left += len(by_call)
 
+    def abandon(self, device: Device) -> None:
+        self._abandoned.add(device)
+        self._crew.start(self._give_up_on(device))
+
     def join(self, worker: Worker) -> None:
         self.expect(worker.device)
-        self._workers.append(worker)
         self._crew.start(self._work(worker))
 
     async def _work(self, worker: Worker) -> None:
@@ -60,13 +64,11 @@ class Examiner:
                 self.lines.append(Line(entry, worker.device, await worker.run(checkup)))
             except WorkerLost as loss:
                 queue.put_nowait((entry, checkup))
-                return await self._mourn(worker, loss)
+                return self.on_notice(f"{worker.name} was lost, and its work moves elsewhere: {loss}")
             self._left -= 1
         self._crew.finish()
 
-    async def _mourn(self, worker: Worker, loss: WorkerLost) -> None:
-        self.on_notice(f"{worker.name} was lost, and its work moves elsewhere: {loss}")
-        self._workers.remove(worker)
+    async def _give_up_on(self, device: Device) -> None:
         await asyncio.sleep(ORPHAN_SECONDS)
-        if not self._queues[worker.device].empty() and all(other.device != worker.device for other in self._workers):
-            raise BadInput(f"no {worker.device} is left to check on")
+        if device in self._abandoned and not self._queues[device].empty():
+            raise BadInput(f"no {device} is left to check on")

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import sys
+import tempfile
 from typing import Any
 
 import ray
@@ -21,6 +22,9 @@ _DEPOT_BYTES = 512 << 20
 
 def _prepared(settings: Settings, bundle: Any) -> Settings:
     del sys.modules["__main__"].__file__  # else each child would run Ray's worker script again
+    os.environ["TMPDIR"] = tempfile.tempdir = (
+        ray.get_runtime_context().get_temp_dir()
+    )  # a killed process cleans nothing
     return bundle.unpack(settings) if bundle else settings
 
 

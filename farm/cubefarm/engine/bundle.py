@@ -1,19 +1,24 @@
 """A user's modules and kernel sources, packed for machines that share no file system with this one."""
 
 import os
+import shutil
+import time
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from cubefarm.cache import write_whole
 from cubefarm.errors import BadInput
+from cubefarm.fingerprint.files import CODE_SUFFIXES
 from cubefarm.project import import_roots, source_files
 from cubefarm.station.settings import Settings
 from cubefarm.tunable_set import TunableSet
 from cubejit import binaries
 from cubejit.program import digest_of
 
-_BESIDE_MODULES = {".py", ".c", ".cc", ".cpp", ".cxx", ".cu", ".cuh", ".h", ".hpp", ".json", ".csv", ".txt", ".npy"}
+_BESIDE_MODULES = {*CODE_SUFFIXES, ".py", ".json", ".csv", ".txt", ".npy"}
+_KEPT_SECONDS = 7 * 86400  # of an unused copy; longer than any sweep
 _MAX_UNNAMED_BYTES, _MAX_BYTES = 1 << 20, 256 << 20
 
 
@@ -39,6 +44,11 @@ class Bundle(NamedTuple):
         digest = digest_of(repr([(path, digest_of(content)) for path, content in self.files.items()]).encode())
         mirror = binaries.folder() / "projects" / digest
         mirror.mkdir(0o700, parents=True, exist_ok=True)
+        mirror.touch()
+        for older in mirror.parent.iterdir():
+            with suppress(FileNotFoundError):
+                if older.stat().st_mtime < time.time() - _KEPT_SECONDS:
+                    shutil.rmtree(older)
 
         def mirrored(folder: str) -> str:
             os.makedirs(f"{mirror}{folder}", exist_ok=True)

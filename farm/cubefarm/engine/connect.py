@@ -3,11 +3,15 @@
 import logging
 import os
 import secrets
+import subprocess
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import cache
+from contextlib import contextmanager, suppress
+from functools import cache, partial
+from itertools import chain
 from typing import Any
+
+import psutil
 
 from cubefarm.errors import BadInput
 
@@ -47,6 +51,7 @@ def closed_ray() -> Any:
         getattr(node.Node, name)  # fails if Ray has renamed it
         setattr(node.Node, name, lambda *args, **kwargs: None)
     accelerators.tpu._get_tpu_metadata = lambda key: None  # on a machine with TPUs, it asks GCP
+    services.ConsolePopen = partial(subprocess.Popen, process_group=0)  # type: ignore[misc, assignment]  # spare them Ctrl-C
     start_process = services.start_ray_process
 
     def start_without_agents(command: list[str], kind: str, **options: Any) -> Any:
@@ -54,6 +59,20 @@ def closed_ray() -> Any:
         return start_process([*command, *overrides], kind, **options)
 
     services.start_ray_process = start_without_agents  # type: ignore[assignment]
+    kill_own = node.Node.kill_all_processes
+
+    def kill_at_once(self: Any, *_: Any, **__: Any) -> None:
+        """A gentle end takes a second, has nothing to save, and leaves a frozen actor behind."""
+        descendants = []
+        for started in chain.from_iterable(self.all_processes.values()):
+            with suppress(psutil.Error):
+                descendants += psutil.Process(started.process.pid).children(recursive=True)
+        kill_own(self, check_alive=False, allow_graceful=False)
+        for process in descendants:
+            with suppress(psutil.Error):
+                process.kill()
+
+    node.Node.kill_all_processes = kill_at_once  # type: ignore[method-assign]
     return ray
 
 

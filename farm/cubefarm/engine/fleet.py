@@ -1,6 +1,7 @@
 """Keeps an actor on every device of every node, and hands them to the driver as they come."""
 
 import asyncio
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -65,6 +66,14 @@ class Fleet:
         # Tasks that wait for a GPU make an autoscaler start workers and, unlike a request, they end with the driver.
         scaling_up = self.kind == "cuda" and not cluster_has_gpu()
         demand = [ray.remote(num_gpus=1)(lambda: None).remote() for _ in range(_GPUS_ASKED_FOR * scaling_up)]
+        seats_of: Counter[Device] = Counter()
+
+        async def keep(device: Device, node: str, prefix: str, seats: int) -> None:
+            await self._keep_seat(driver, node, prefix, seats, depot)
+            seats_of[device] -= 1
+            if not seats_of[device]:
+                driver.abandon(device)
+
         async with asyncio.TaskGroup() as tasks:
             while True:
                 new = [node for node in ray.nodes() if node["Alive"] and node["NodeID"] not in seen]
@@ -78,8 +87,9 @@ class Fleet:
                         driver.on_notice(odd[_name(node)])
                     for device in offer.devices:
                         driver.expect(device)
+                        seats_of[device] += 1
                         prefix, seats = f"{_name(node)} ", len(offer.devices)
-                        tasks.create_task(self._keep_seat(driver, node["NodeID"], prefix, seats, depot))
+                        tasks.create_task(keep(device, node["NodeID"], prefix, seats))
                     if self.kind == "cuda" and not offer.devices:
                         tasks.create_task(self._lend(node["NodeID"], depot))
                 if new and not any(offer.devices for offer in sites.values()):

@@ -4,6 +4,7 @@ import os
 import warnings
 import weakref
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from cubefarm.cache import Cache
@@ -86,6 +87,11 @@ class Loaded:
         self._tuned.update(dict.fromkeys(slots if serves_key else slots[:1], steps))
         return steps
 
+    def count_as_miss(self, tunables: "TunableSet", call: Sighting, key: str | None) -> None:
+        self.hits.calls -= 1
+        self.misses.calls += 1
+        self.record(tunables, call, key)
+
     def record(self, tunables: "TunableSet", call: Sighting, key: str | None) -> None:
         if not (path := os.environ.get("CUBEFARM_RECORD")):
             return
@@ -159,6 +165,8 @@ def route(tunables: "TunableSet", seen: tuple, args: tuple, kwargs: dict[str, An
         if state.on_miss == "tune" and (steps := state.tune(tunables, call, key, args, kwargs)) != []:
             return Route(tunables, _with_defaults(tunables, call, steps or []), state.misses)
     found = Route(tunables, _with_defaults(tunables, call, tuned), state.hits if tuned else state.misses)
+    if tuned:
+        found.on_untuned = partial(state.count_as_miss, tunables, call, key)
     if lasting:
         if len(routes) >= MAX_ROUTES:
             routes.clear()

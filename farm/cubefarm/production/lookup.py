@@ -17,8 +17,11 @@ def staleness(tunables: "TunableSet", choice: Ranked) -> str | None:
     """Why the choice no longer describes this code, if it does not."""
     if choice.tunable not in tunables.tunables:
         return f"tunable {choice.tunable} no longer exists"
-    if tunables.fingerprint(choice.tunable) != choice.fingerprint:
-        return f"the code of tunable {choice.tunable} has changed since the sweep"
+    try:
+        if tunables.fingerprint(choice.tunable) != choice.fingerprint:
+            return f"the code of tunable {choice.tunable} has changed since the sweep"
+    except (OSError, SyntaxError, ValueError) as error:
+        return f"the code of tunable {choice.tunable} cannot be read: {error}"
     if not tunables.tunables[choice.tunable].allows(choice.config):
         return f"{choice.variant} is no longer in its space"
     return None
@@ -64,7 +67,7 @@ class Lookup:
             faulty = {mark for entry in largest_first for mark in entry.faulty}
             general = [tuple(c for c in entry.choices if _serves_key(c, faulty)) for entry in largest_first]
             if choices := choices + self._first_current(tunables, general, reasons):
-                return [Step(choice.variant, True, other.threads) for choice in choices], None
+                return [Step(choice.variant, True, other.threads, choice.alignment) for choice in choices], None
         if swept_on and not usable:
             reasons.append(f"its entries are for another device, {swept_on[0]}, and this is {device}")
         return [], next(iter(reasons), None)

@@ -6,6 +6,7 @@ from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from cubefarm.calls import op_in
 from cubefarm.errors import BadInput
 
 if TYPE_CHECKING:
@@ -59,7 +60,7 @@ def _require_readable(call: str) -> None:
     try:
         parse_call(call)
     except BadInput as error:
-        raise CannotRecord(f"a sweep could not read {call.partition('(')[0]}(...): {error}") from None
+        raise CannotRecord(f"a sweep could not read {op_in(call)}(...): {error}") from None
 
 
 def op_of(tunables: "TunableSet") -> str:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from cubefarm.bench.probes import partly_ragged_calls, ragged_calls
 from cubefarm.bench.sampling import Timing
 from cubefarm.cache import Ranked
-from cubefarm.jobs import FinalTerms, Job, Outcome, Problem, Report, Status
+from cubefarm.jobs import FinalTerms, Job, Launched, Outcome, Problem, Report, Status
 from cubefarm.notation import parse_call
 from cubefarm.station.child import Failure
 from cubefarm.station.runner import Errand, Runner, Unsolved
@@ -13,6 +13,7 @@ from cubefarm.station.watch import SETUP_SECONDS
 from cubefarm.tunable import Variant
 
 _FOR_THE_CALL, _FOR_THE_KEY = 2, 3  # the most choices that an entry keeps
+_ALIGNMENT = 16  # of every generated array
 
 
 class Final:
@@ -79,11 +80,14 @@ class Final:
             self._verified[variant.identity] = None
             fresh = replace(self._errand, problem=Problem(self._job.call, draw=1))
             try:
-                binaries = await self._runner.ask(fresh, "verify", variant, True, suspect=variant)
+                launched = await self._runner.ask(fresh, "verify", variant, True, suspect=variant)
             except Failure as failure:
                 self._reject(variant, failure, "on fresh inputs")
             else:
-                self._verified[variant.identity] = Ranked(*variant, "", *timing, False, self._shipped(binaries))
+                alignment = _ALIGNMENT if launched.from_source else 1
+                self._verified[variant.identity] = Ranked(
+                    *variant, "", *timing, False, self._shipped(launched), alignment
+                )
         return self._verified[variant.identity]
 
     async def _serve_key(self, candidates: list[tuple[Variant, Timing]], key: str) -> None:
@@ -126,9 +130,9 @@ class Final:
         except Failure:  # `inputs` or `key` refuses these sizes
             return False
 
-    def _shipped(self, binaries: dict[str, tuple[str, bytes]]) -> dict[str, str]:
-        self._binaries.update(binaries.values())
-        return {program: digest for program, (digest, _) in binaries.items()}
+    def _shipped(self, launched: Launched) -> dict[str, str]:
+        self._binaries.update(launched.binaries.values())
+        return {program: digest for program, (digest, _) in launched.binaries.items()}
 
     def _reject(self, variant: Variant, failure: Failure, when: str) -> None:
         self._rejected.append(Outcome(*variant, failure.status, message=f"{when}, {failure.message}"))

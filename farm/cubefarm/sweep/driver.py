@@ -52,6 +52,7 @@ class Driver:
 
     def expect(self, device: Device) -> Pool:
         """The sweep is to cover this kind of device."""
+        self._orphaned.pop(device, None)
         if device not in self.pools:
             calls = []
             for op, listed in self._plan.calls.items():
@@ -62,6 +63,9 @@ class Driver:
             self.pools[device], self._idle[device] = Pool(device, calls, self._plan.options.budget is not None), []
         return self.pools[device]
 
+    def abandon(self, device: Device) -> None:
+        self._orphaned[device] = time.monotonic()
+
     def join(self, worker: Worker) -> None:
         self.started = self.started or time.monotonic()
         pool = self.expect(worker.device)
@@ -69,7 +73,6 @@ class Driver:
         pool.workers.append(worker)
         self.slots += slots
         self._idle[worker.device] += slots
-        self._orphaned.pop(worker.device, None)
         self._dispatch(pool)
 
     async def run(self, supply: Supply) -> None:
@@ -81,13 +84,13 @@ class Driver:
         while True:
             await asyncio.sleep(_TICK)
             for device, since in list(self._orphaned.items()):
-                if time.monotonic() - since > ORPHAN_SECONDS and self.pools[device].left:
+                if time.monotonic() - since > ORPHAN_SECONDS and since > -math.inf and not self.pools[device].is_done:
                     self.on_notice(f"no {device} is left, and none came back in {ORPHAN_SECONDS:.0f} s")
                     self._orphaned[device] = -math.inf
             self._end_if_over()
 
     def _end_if_over(self) -> None:
-        if self.pools and all(not p.left or self._orphaned.get(d) == -math.inf for d, p in self.pools.items()):
+        if self.pools and all(p.is_done or self._orphaned.get(d) == -math.inf for d, p in self.pools.items()):
             self._crew.finish()
 
     def _dispatch(self, pool: Pool) -> None:
@@ -145,10 +148,10 @@ class Driver:
 
     def _conclude(self, pool: Pool, study: Study, binaries: tuple[tuple[str, bytes], ...] = ()) -> None:
         assert study.verdict
-        self._journal.add_verdict(study.verdict, binaries)
-        pool.active.remove(study)
-        pool.returned = [assignment for assignment in pool.returned if assignment.study is not study]
-        self.on_verdict(study.verdict)
+        pool.retire(study)
+        if study.verdict is not study.standing:
+            self._journal.add_verdict(study.verdict, binaries)
+            self.on_verdict(study.verdict)
 
     def _strike(self, pool: Pool, worker: Worker) -> None:
         self._strikes[worker.name] += 1
@@ -162,11 +165,9 @@ class Driver:
             self.slots = [slot for slot in self.slots if slot.worker is not worker]
             self._idle[pool.device][:] = [slot for slot in self._idle[pool.device] if slot.worker is not worker]
             self.on_notice(notice)
-            if not pool.workers:
-                self._orphaned[pool.device] = time.monotonic()
 
 
 def _middle_first(calls: list[Call]) -> list[Call]:
     """The first search starts cold and teaches the rest, so it should be typical and not dear."""
-    by_size = sorted(calls, key=lambda call: sum(math.prod(array.shape) for array in call.arrays()))
+    by_size = sorted(calls, key=lambda call: math.prod(size for array in call.arrays() for size in array.shape))
     return [call for _, call in sorted(enumerate(by_size), key=lambda item: abs(item[0] - (len(calls) - 1) // 2))]

@@ -4,10 +4,11 @@ from collections import defaultdict
 
 import numpy as np
 
+from cubefarm.calls import op_in
 from cubefarm.device import Device
 from cubefarm.jobs import Outcome, Status
 from cubefarm.space import Config
-from cubefarm.sweep.journal import Effort, Journal, Subject
+from cubefarm.sweep.journal import Effort, Journal, Subject, Verdict
 from cubefarm.sweep.plan import Field, Kin, Options
 from cubefarm.tunable import Variant
 
@@ -30,7 +31,7 @@ class Family:
         self.built: dict[str, list[Config]] = {name: [] for name in field.spaces}
         self._built: set[str] = set()
         self.keys: dict[str, str | None] = {}  # of the calls whose inputs have been made
-        op = calls[0].partition("(")[0] + "("
+        op = op_in(calls[0]) + "("
         earlier = [call for call, other in journal.subjects() if other == device and call.startswith(op)]
         self._kin = Kin(list(dict.fromkeys(calls + earlier)))
         self._swept, self._measured = np.zeros((2, len(self._kin.calls)), bool)
@@ -38,7 +39,7 @@ class Family:
         self._measured[list(map(self._kin.place, earlier))] = True
 
     def is_current(self, call: str) -> bool:
-        verdict, options = self._journal.verdicts.get((call, self.device)), self.options
+        verdict, options = self.verdict(call), self.options
         effort = Effort.EXHAUSTED if options.exhaustive or options.budget is not None else Effort.SETTLED
         if not verdict or not verdict.entry:
             return False
@@ -63,8 +64,23 @@ class Family:
         return outcomes
 
     def incumbent(self, call: str) -> Variant | None:
-        variant = self._incumbents.get((call, self.device))
+        variant = self._winner(call) or self._incumbents.get((call, self.device))
         return variant if variant and self.field.has(variant) else None
+
+    def verdict(self, call: str) -> Verdict | None:
+        return self._journal.verdicts.get((call, self.device))
+
+    def challengers(self, call: str) -> list[Variant]:
+        """The winners of its neighbours that a call with a choice has not tried."""
+        if not (verdict := self.verdict(call)) or not verdict.entry or verdict.effort == Effort.EXHAUSTED:
+            return []
+        winners = filter(None, map(self.incumbent, self._kin.nearest(call, _PRIOR_CALLS, self._measured)))
+        tried = {outcome.variant.identity for outcome in self.resumed(call)}
+        return list({variant.identity: variant for variant in winners if variant.identity not in tried}.values())
+
+    def _winner(self, call: str) -> Variant | None:
+        verdict = self.verdict(call)
+        return verdict.entry.choices[0].variant if verdict and verdict.entry else None
 
     def note_built(self, variant: Variant) -> None:
         if variant.identity not in self._built:

@@ -27,15 +27,20 @@ class Pool:
         self.active: list[Study] = []
         self.returned: list[Assignment] = []
         self.workers: list[Worker] = []
+        self._settled: deque[tuple[str, Family]] = deque()
         self._pioneers: dict[Family, Study] = {}  # the sooner a set's first search ends, the more start warm
         self._budgeted, self._out_of_time = budgeted, False
 
     @property
     def left(self) -> int:
-        return len(self._waiting) + len(self.active)
+        return len(self._waiting) + sum(not study.standing for study in self.active)
+
+    @property
+    def is_done(self) -> bool:
+        return not (self._waiting or self.active)
 
     def unfinished(self) -> list[str]:
-        return [study.call for study in self.active] + [call for call, _ in self._waiting]
+        return [study.call for study in self.active if not study.standing] + [call for call, _ in self._waiting]
 
     def finals_seconds(self) -> float:
         best = (study.best.seconds or 0 for study in self.active if study.best)
@@ -48,7 +53,7 @@ class Pool:
         self._out_of_time = True
 
     def take(self, worker: Worker, last: Study | None) -> Assignment | None:
-        """In order: a set's first search; its own call, whose inputs it holds; a new call; any other."""
+        """In order: a set's first search; its own call, whose inputs it holds; a new call; any other; a rematch."""
         for place, returned in enumerate(self.returned):
             if not returned.doubted or returned.doubted.unit != worker.unit or not self.has_others(worker):
                 return self.returned.pop(place)
@@ -63,7 +68,22 @@ class Pool:
                 return assignment
         # Another call's inputs would have to be made first, so it must promise twice as much.
         order = sorted(self.active, key=lambda s: -s.promise() * (1 + (s is last))) if searching else self.active
-        return next(filter(None, (self._from(study, worker) for study in order)), None)
+        return next(filter(None, (self._from(study, worker) for study in order)), None) or self._rematch(worker)
+
+    def retire(self, study: Study) -> None:
+        self.active.remove(study)
+        self.returned = [assignment for assignment in self.returned if assignment.study is not study]
+        if not study.standing:
+            self._settled.append((study.call, study.family))
+
+    def _rematch(self, worker: Worker) -> Assignment | None:
+        """Calls that ended early meet what their neighbours found later."""
+        while self._settled and not self._out_of_time:
+            call, family = self._settled.popleft()
+            if challengers := family.challengers(call):
+                self.active.append(Study(call, family, challengers))
+                return self._from(self.active[-1], worker)
+        return None
 
     def _from(self, study: Study, worker: Worker) -> Assignment | None:
         if self._out_of_time:

@@ -14,11 +14,13 @@ from cubefarm.sweep.journal import Effort, Verdict
 from cubefarm.tunable import Variant
 
 _BATCH_SECONDS, _MAX_BATCH = 1.0, 64
-_FINALIST_MARGIN, _MIN_FINALISTS, _MAX_FINALISTS, _FINAL_ROUND_SECONDS = 1.25, 3, 12, 0.02
+_CLEARLY = 0.95
+_FINALIST_MARGIN, _MIN_FINALISTS, _MAX_FINALISTS, _FINAL_ROUND_SECONDS = 1.4, 3, 12, 0.01
 
 
 class Study:
-    def __init__(self, call: str, family: Family) -> None:
+    def __init__(self, call: str, family: Family, challengers: list[Variant] | None = None) -> None:
+        """With `challengers` it is a rematch: the call's verdict stands unless one of them is clearly faster."""
         self.call, self.family = call, family
         self._field, self._options = family.field, family.options
         self.outcomes = {outcome.variant.identity: outcome for outcome in family.resumed(call)}
@@ -32,6 +34,8 @@ class Study:
         self._settled = False
         self._trial_seconds = _BATCH_SECONDS / 4
         self._rank()
+        self.standing, self._to_beat = family.verdict(call) if challengers else None, self.best
+        self._untried += challengers or ()
 
     @property
     def default(self) -> Outcome | None:
@@ -61,6 +65,9 @@ class Study:
         if variants:
             job = self._job(variants)
         elif self.in_flight:
+            return None
+        elif self._stands():
+            self.verdict = self.standing
             return None
         else:
             if self._effort is None:
@@ -121,14 +128,19 @@ class Study:
         self._untried = deque(list(waiting.values())[count:])
         if waiting:
             return list(waiting.values())[:count]
-        if not self._exploration and self.in_flight:
-            return []  # it would propose the defaults that are out
+        if self._stands() or (not self._exploration and self.in_flight):  # it would propose the defaults that are out
+            return []
         search = self._search()
         proposals = search.ask(count if self._options.exhaustive else min(count, max(width, 2) * 2))
         if not proposals and self._options.budget is not None:
             self._settled |= not self.in_flight
             proposals = search.ask(min(count, max(width, 2) * 2), insist=True)
         return [Variant(*proposal) for proposal in proposals]
+
+    def _stands(self) -> bool:
+        return bool(
+            self.standing and self.best and self._to_beat and _seconds(self.best) > _CLEARLY * _seconds(self._to_beat)
+        )
 
     def _search(self) -> Exploration:
         if not self._exploration:
@@ -198,7 +210,7 @@ class Study:
         ):
             notes = (*notes, "the default variant failed, so the next one stood in for a reference: give the set one")
         limits = self._options.limits if any(o.status == Status.TIMED_OUT for o in outcomes) else None
-        self.verdict = Verdict(
+        self.verdict = (not entry and self.standing) or Verdict(
             self.call, self.family.device, self._field.basis, self._effort or Effort.CUT_SHORT, limits,
             entry, error, (*faults.summary(outcomes), *notes),
         )  # fmt: skip
