@@ -14,6 +14,7 @@ class Exploration:
 
     `priors` holds each tunable's related searches, nearest first; they are read when it is first considered.
     `built` holds, for each tunable, a list of the configs that need no compiling, to which the caller may append.
+    `patience` scales how long it goes on without a gain.
     """
 
     def __init__(
@@ -23,10 +24,12 @@ class Exploration:
         built: Mapping[str, Sequence[Config]],
         *,
         exhaustive: bool = False,
+        patience: float = 1.0,
         seed: int = 0,
     ) -> None:
         self._lanes = {
-            name: Lane(Search(space, priors.get(name, ()), seed), exhaustive) for name, space in spaces.items()
+            name: Lane(Search(space, priors.get(name, ()), seed), exhaustive, patience)
+            for name, space in spaces.items()
         }
         self._built = built
 

@@ -60,9 +60,10 @@ class Mean:
 class Lane:
     """Methods that take `lead` judge this tunable against that time, the best of all the call's tunables."""
 
-    def __init__(self, search: Search, exhaustive: bool) -> None:
+    def __init__(self, search: Search, exhaustive: bool, patience: float = 1.0) -> None:
         self.search = search
         self.best = math.inf
+        self._cold_patience = patience * min(MAX_PATIENCE, max(MIN_PATIENCE, PATIENCE * len(search.space)))
         self.in_flight: dict[int, bool] = {}  # by row: whether it has to be built
         self._enumerated = exhaustive or len(search.space) <= SMALL
         self._built: dict[int, None] = {}
@@ -163,8 +164,7 @@ class Lane:
 
     def _patience(self) -> float:
         """The fresh trials without progress after which the leading tunable stops."""
-        search = self.search
-        cold = min(MAX_PATIENCE, max(MIN_PATIENCE, PATIENCE * len(search.space)))
+        search, cold = self.search, self._cold_patience
         inherited = min((search.times[row] for row in search.prior.winners if row in search.times), default=self.best)
         surprise = _log_ratio(inherited, self.best) / SURPRISE if inherited < math.inf else 1.0
         return cold * min(1.0, max(WARM, cold / (cold + search.prior.size)) + surprise)

@@ -25,6 +25,7 @@ class Station:
         """`shared_build` gets binaries from elsewhere, and may turn to this station's `builders`."""
         os.sched_setaffinity(0, seat.spare_cores or seat.cores)
         os.environ.update(dict.fromkeys(_THREAD_POOLS, str(len(seat.cores))))
+        os.environ["OPENBLAS_THREAD_TIMEOUT"] = "20"  # 2**20 cycles; else its idle threads spin under the next variant
         for variable in ("CUBEFARM_CACHE", "CUBEFARM_RECORD"):  # they are for applications
             os.environ.pop(variable, None)
         start_forkserver(settings.preload)

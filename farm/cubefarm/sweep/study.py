@@ -15,6 +15,7 @@ from cubefarm.tunable import Variant
 
 _BATCH_SECONDS, _MAX_BATCH = 1.0, 64
 _CLEARLY = 0.95
+_PATIENCE_WHEN_COMPILING_AHEAD = 1.4  # a compile then costs the device nothing
 _FINALIST_MARGIN, _MIN_FINALISTS, _MAX_FINALISTS, _FINAL_ROUND_SECONDS = 1.4, 3, 12, 0.01
 
 
@@ -130,7 +131,7 @@ class Study:
             return list(waiting.values())[:count]
         if self._stands() or (not self._exploration and self.in_flight):  # it would propose the defaults that are out
             return []
-        search = self._search()
+        search = self._search(_PATIENCE_WHEN_COMPILING_AHEAD if width else 1.0)
         proposals = search.ask(count if self._options.exhaustive else min(count, max(width, 2) * 2))
         if not proposals and self._options.budget is not None:
             self._settled |= not self.in_flight
@@ -142,12 +143,17 @@ class Study:
             self.standing and self.best and self._to_beat and _seconds(self.best) > _CLEARLY * _seconds(self._to_beat)
         )
 
-    def _search(self) -> Exploration:
+    def _search(self, patience: float) -> Exploration:
         if not self._exploration:
             family, seed = self.family, zlib.crc32(self.call.encode())
             priors = {} if self._options.exhaustive else family.priors(self.call)
             self._exploration = Exploration(
-                self._field.spaces, priors, family.built, exhaustive=self._options.exhaustive, seed=seed
+                self._field.spaces,
+                priors,
+                family.built,
+                exhaustive=self._options.exhaustive,
+                patience=patience,
+                seed=seed,
             )
             for outcome in self.outcomes.values():
                 self._tell(self._exploration, outcome)
