@@ -1,19 +1,46 @@
 """A kernel language and compiler for CUDA and the CPU."""
 # ruff: noqa: F401, F403
 
+from collections.abc import Sequence
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
 from cubejit.binaries import binary_for
-from cubejit.errors import CompileError, MissingToolchain, Unsupported
+from cubejit.errors import CompileError, KernelFault, MissingToolchain, Unsupported
 from cubejit.functions import function
-from cubejit.ir.types import Type, bf16, bool_, f16, f32, f64, i8, i16, i32, i64, type_of, u8, u16, u32, u64
+from cubejit.ir.types import *
 from cubejit.kernels import Kernel, Launch, kernel
 from cubejit.ops.arithmetic import *
-from cubejit.ops.atomics import *
 from cubejit.ops.casts import *
 from cubejit.ops.lines import *
 from cubejit.ops.maths import *
 from cubejit.ops.memory import *
-from cubejit.ops.planes import *
 from cubejit.ops.topology import *
-from cubejit.parameters import comptime
+from cubejit.parameters import SequenceArg, comptime
+from cubejit.simulator import simulate
 from cubejit.source import Source
 from cubejit.target import Target, target_named
+from cubejit.tensor_map import TensorMap
+
+if TYPE_CHECKING:
+    from cubejit.ops.atomics import *
+    from cubejit.ops.barriers import *
+    from cubejit.ops.complexes import *
+    from cubejit.ops.cooperative import *
+    from cubejit.ops.copies import *
+    from cubejit.ops.inline_ptx import *
+    from cubejit.ops.integers import *
+    from cubejit.ops.mma import *
+    from cubejit.ops.planes import *
+    from cubejit.ops.syncs import *
+    from cubejit.ops.tma import *
+    from cubejit.ops.wgmma import *
+else:
+    # An application with a tune cache compiles few kernels, so these load when one names them.
+    _ON_FIRST_USE = "planes atomics integers syncs complexes inline_ptx copies barriers mma cooperative tma wgmma"
+
+    def __getattr__(name: str) -> Any:
+        for each in () if name.startswith("_") else _ON_FIRST_USE.split():
+            if name in (module := import_module(f"cubejit.ops.{each}")).__all__:
+                return globals().setdefault(name, getattr(module, name))
+        raise AttributeError(f"module 'cubejit' has no attribute {name!r}")

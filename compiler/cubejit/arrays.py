@@ -49,9 +49,10 @@ def host_view(array: Array) -> np.ndarray:
     """A plain NumPy array on the memory of a host array."""
     if library(array) != "torch":
         return np.asarray(array)
-    tensor, name = array.detach().resolve_neg(), dtype_name(array.dtype)
-    if name == "bf16":  # which PyTorch does not hand to NumPy
-        return tensor.view(sys.modules["torch"].int16).numpy().view(numpy_dtype(name))
+    tensor, name = array.detach().resolve_neg().resolve_conj(), dtype_name(array.dtype)
+    if not hasattr(np, LONG_NAMES[name]):  # PyTorch hands over only NumPy's own types
+        bits = getattr(sys.modules["torch"], f"int{8 * tensor.itemsize}")
+        return tensor.view(bits).numpy().view(numpy_dtype(name))
     return tensor.numpy()
 
 

@@ -14,6 +14,10 @@ LONG_NAMES = {
     "bf16": "bfloat16",
     "e4m3": "float8_e4m3fn",
     "e5m2": "float8_e5m2",
+    "e8m0": "float8_e8m0fnu",
+    "e3m2": "float6_e3m2fn",
+    "e2m3": "float6_e2m3fn",
+    "e2m1": "float4_e2m1fn",
     "c64": "complex64",
     "c128": "complex128",
 }

@@ -7,13 +7,15 @@ from collections.abc import Iterator
 from cubejit.ir.builder import Builder
 from cubejit.ir.nodes import Assign, Block, If, Jump, Label, Loop, Op, Operation
 from cubejit.ir.types import Type
+from cubejit.ops.memory import Array
 from cubejit.ops.topology import POSITIONS
 from cubejit.program import Program
 
-_SCALAR_TYPES = """\
+SCALAR_TYPES = """\
 typedef signed char i8; typedef short i16; typedef int i32; typedef long long i64;
 typedef unsigned char u8; typedef unsigned short u16; typedef unsigned u32; typedef unsigned long long u64;
-typedef u16 f16; typedef u16 bf16; typedef float f32; typedef double f64;"""
+typedef u16 f16; typedef u16 bf16; typedef float f32; typedef double f64; typedef u32 tf32;
+typedef u8 e4m3, e5m2, e8m0, e3m2, e2m3, e2m1, e2m1x2; struct c64 { f32 parts[2]; }; struct c128 { f64 parts[2]; };"""
 
 
 class Emitter(ABC):
@@ -39,10 +41,19 @@ class Emitter(ABC):
     def lowering_for_lines(self, op: Op) -> str | None:
         return None
 
+    def support(self, op: Op) -> tuple[str, ...]:
+        return (op.cuda_support if self.kernel.target.is_cuda else op.cpu_support,)
+
+    def shared_address(self, array: Array, start: int) -> str:
+        return f"shared + {start}"
+
+    def local_array(self, array: Array) -> str:
+        return f"alignas(64) {array.type} {array.name}[{array.size}];"
+
     def program(self) -> Program:
         body = "\n".join(self._block(self.kernel.body, "    "))
         parts = [
-            _SCALAR_TYPES,
+            SCALAR_TYPES,
             self.macros,
             *(self.line_type(type) for type in self._types if type.width > 1),
             *filter(None, self._support),
@@ -61,9 +72,10 @@ class Emitter(ABC):
 
     def _constants(self, body: str) -> list[str]:
         kernel, lines = self.kernel, list[str]()
+        sizes = dict(zip("xyz", kernel.units, strict=True), cluster=kernel.cluster)
         for position in reversed(POSITIONS):
             if re.search(rf"\b{position.name}\b", "".join(lines)) or position.name in body:
-                value = (self.lowering(position) or "").format(**dict(zip("xyz", kernel.units, strict=True)))
+                value = (self.lowering(position) or "").format(**sizes)
                 lines.insert(0, f"const i64 {position.name} = {value};")
         lines += [f"const {scalar.type} {scalar.name} = arguments.{scalar.name};" for scalar in kernel.scalars]
         for tensor in kernel.tensors:
@@ -71,14 +83,15 @@ class Emitter(ABC):
             for index, size in enumerate(tensor.shape + tensor.strides if tensor.layout_is_read else ()):
                 lines.append(f"const i64 {size.name} = arguments.{tensor.name}_layout[{index}];")
         return lines + [
-            f"{array.type}* const {array.name} = ({array.type}*)(shared + {at});" for array, at in kernel.shared
+            f"{array.type}* const {array.name} = ({array.type}*)({self.shared_address(array, start)});"
+            for array, start in kernel.shared
         ]
 
     def _variables(self) -> list[str]:
         names: dict[Type, list[str]] = {}
         for variable in self.kernel.variables:
             names.setdefault(variable.type, []).append(variable.name)
-        arrays = [f"alignas(64) {array.type} {array.name}[{array.size}];" for array in self.kernel.locals]
+        arrays = list(map(self.local_array, self.kernel.locals))
         return [f"{type} {', '.join(of_type)};" for type, of_type in names.items()] + arrays
 
     def _block(self, block: Block, indent: str) -> Iterator[str]:
@@ -104,8 +117,8 @@ class Emitter(ABC):
                     yield f"{indent}{name}:;"
 
     def _operation(self, operation: Operation) -> str:
-        op, operands, result, fields = operation
-        self._support[op.cuda_support if self.kernel.target.is_cuda else op.cpu_support] = None
+        op, operands, result, fields, _ = operation
+        self._support.update(dict.fromkeys(self.support(op)))
         self._types.update((field, None) for field in fields.values() if isinstance(field, Type))
         template, names = self.lowering(op) or "", [operand.name for operand in operands]
         if result is None:

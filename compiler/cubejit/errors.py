@@ -9,5 +9,16 @@ class CompileError(Exception):
     """A kernel did not compile. The message names the file and the line."""
 
 
+class KernelFault(Exception):
+    """The simulator saw a kernel do wrong. The message names the Python line.
+
+    `kind` is "out of bounds", "misaligned", "uninitialised", "race", "divergent barrier", "deadlock" or "misuse".
+    """
+
+    def __init__(self, message: str, kind: str = "") -> None:
+        super().__init__(message)
+        self.kind = kind
+
+
 class MissingToolchain(RuntimeError):
     """A compiler or driver is absent. The message says what to install."""

@@ -8,6 +8,7 @@ from cubejit.program import Binary, Program
 shipped: Callable[[str], Binary | None] | None = None
 
 # Called before a program is compiled here. It may raise, to have the work done elsewhere.
+# A process that sets it is timing kernels, so the simulator stays off there.
 before_build: Callable[[Program], None] | None = None
 
 # Called with the program, its geometry (plain values) and its arguments. False skips the launch.

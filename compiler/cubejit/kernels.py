@@ -5,19 +5,24 @@ import struct
 from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property, lru_cache, update_wrapper
 from operator import index
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from cubejit import arrays, hooks
+from cubejit import arrays, hooks, simulator
 from cubejit.cpu.host import threads
 from cubejit.errors import Unsupported
 from cubejit.ir.types import Type, type_of
-from cubejit.parameters import Parameters
+from cubejit.parameters import Parameters, check_tensor
 from cubejit.program import Program
 from cubejit.specialization import Specialization
-from cubejit.target import MAX_UNITS, target_named
+from cubejit.target import MAX_CLUSTER, MAX_UNITS, Dim3, target_named
+from cubejit.tensor_map import TensorMap, Tiling, array_of
+
+if TYPE_CHECKING:
+    from cubejit.codegen import Request
 
 Sizes = int | Sequence[int]
-_TensorTypes = tuple[tuple[Type, int], ...]  # with their ranks
+_TensorTypes = tuple[tuple[Type, int, Tiling | None], ...]  # with their ranks
+_ALONE = (1, 1, 1)
 
 
 class Kernel:
@@ -34,19 +39,19 @@ class Kernel:
     def __call__(self, *args: Any, **kwargs: Any) -> None:
         raise TypeError(f"{self._name} is a kernel: run it with {self._name}.launch(..., cubes=...)")
 
-    def launch(self, /, *args: Any, cubes: Sizes = 1, units: Sizes = 1, **kwargs: Any) -> None:
+    def launch(self, /, *args: Any, cubes: Sizes = 1, units: Sizes = 1, cluster: Sizes = 1, **kwargs: Any) -> None:
         """Runs `cubes` cubes of `units` units each, on the device that holds the arrays."""
         tensors, others = self._parameters.separate(args, kwargs)
-        Launch(self, cubes, units, others).run(tensors)
+        Launch(self, cubes, units, others, cluster).run(tensors)
 
-    def bind(self, /, *, cubes: Sizes = 1, units: Sizes = 1, **others: Any) -> "Launch":
-        """Fixes everything but the tensors. The result is the cheapest way to launch many times."""
-        return Launch(self, cubes, units, others)
+    def bind(self, /, *, cubes: Sizes = 1, units: Sizes = 1, cluster: Any = 1, **others: Any) -> "Launch":
+        """Fixes everything but the parameters that are tensors. The result is the cheapest way to launch many times."""
+        return Launch(self, cubes, units, others, cluster)
 
-    def program(self, target: str, /, *args: Any, units: Sizes = 1, **kwargs: Any) -> Program:
+    def program(self, target: str, /, *args: Any, units: Sizes = 1, cluster: Sizes = 1, **kwargs: Any) -> Program:
         """The code for "cpu" or an architecture such as "sm_90a". The arrays give only their types and ranks."""
         tensors, others = self._parameters.separate(args, kwargs)
-        return Launch(self, 1, units, others).program(target, *tensors)
+        return Launch(self, cluster, units, others, cluster).program(target, *tensors)
 
     @cached_property
     def _parameters(self) -> Parameters:
@@ -61,95 +66,134 @@ def kernel(function: Callable) -> Kernel:
 class Launch:
     """A kernel with its geometry, scalars and comptime values. Call it with the tensors, in order."""
 
-    def __init__(self, kernel: Kernel, cubes: Sizes, units: Sizes, others: dict[str, Any]) -> None:
+    def __init__(self, kernel: Kernel, cubes: Sizes, units: Sizes, others: dict[str, Any], cluster: Sizes = 1) -> None:
         parameters, name = kernel._parameters, kernel._name
         self._kernel, self._others = kernel, parameters.defaults | others
         self.cubes, self.units = _three_sizes(cubes, "cubes", 0), _three_sizes(units, "units", 1)
         if math.prod(self.units) > MAX_UNITS:
             raise Unsupported(f"a cube has at most {MAX_UNITS} units, not {units}")
+        self.cluster = _ALONE if cluster == 1 else _cluster_sizes(cluster, self.cubes)
         if self._others.keys() != parameters.others.keys():
             raise TypeError(f"besides its tensors {name} takes {list(parameters.others)}, not {list(others)}")
         self._scalars: list = []
+        self._nested: list = []  # the tensors inside sequences and structs
         formats: list[str] = []
         try:
             identity = [
-                kind.split(self._others[key], self._scalars, formats) for key, kind in parameters.others.items()
+                kind.split(self._others[key], self._scalars, formats, self._nested)
+                for key, kind in parameters.others.items()
             ]
-            self._identity = self.units, *identity
+            self._identity = self.units, self.cluster, *identity
             self._packed = _layout("".join(formats)).pack(*self.cubes, *self._scalars)
             hash(self._identity)
         except (TypeError, ValueError, OverflowError, struct.error):
             raise self._bad_argument() from None
-        self._is_parallel = self.cubes != (1, 1, 1)
+        self._is_parallel = self.cubes != _ALONE
         self._direct: Callable[..., int] | None = None
 
     def __call__(self, *tensors: arrays.Array) -> None:
         # The binary that ran last checks the arrays itself, and declines any that it was not made for.
         direct = self._direct
-        if not direct or hooks.before_launch or direct(self._packed, threads() if self._is_parallel else 1, *tensors):
+        if (
+            not direct
+            or hooks.before_launch
+            or simulator.architecture
+            or direct(self._packed, threads() if self._is_parallel else 1, *tensors)
+        ):
             self.run(tensors)
 
     def run(self, tensors: Sequence[arrays.Array]) -> None:
         types = self._types_of(tensors)
-        gpus = set(map(arrays.gpu_of, tensors)) or {None}
+        plain = tensors
+        if self._nested or self._kernel._parameters.maps:
+            tensors = (*tensors, *self._nested)
+            plain = tuple(map(array_of, tensors))
+        gpus = set(map(arrays.gpu_of, plain)) or {None}
         if len(gpus) > 1:
-            places = ["the host" if gpu is None else f"GPU {gpu}" for gpu in map(arrays.gpu_of, tensors)]
-            found = ", ".join(map("`{}` on {}".format, self._kernel._parameters.tensors, places))
+            places = ["the host" if gpu is None else f"GPU {gpu}" for gpu in map(arrays.gpu_of, plain)]
+            found = ", ".join(map("`{}` on {}".format, self._tensor_names(), places))
             raise TypeError(f"the arrays of {self._kernel._name} must be on one device, not {found}")
-        key = (gpu := gpus.pop()), types, self._identity
-        launchers = self._kernel._launchers
-        program, launcher = launchers.get(key) or launchers.setdefault(key, self._load(gpu, types))
-        self._direct = launcher.direct
+        device: int | str | None = gpus.pop()
+        if simulator.architecture and device is None and not hooks.before_build:
+            device = simulator.architecture
+        key, launchers = (device, types, self._identity), self._kernel._launchers
+        program, launcher = launchers.get(key) or launchers.setdefault(key, self._load(device, types))
+        self._direct = None if self._nested else launcher.direct
         hook = hooks.before_launch
-        if not hook or hook(program, (self.cubes, self.units), (*tensors, *self._scalars)):
+        if not hook or hook(program, (self.cubes, self.units), (*plain, *self._scalars)):
             launcher.launch(self.cubes, self._packed, tensors)
 
     def program(self, target: str, *tensors: arrays.Array) -> Program:
         return self._specialized(target, self._types_of(tensors)).program
 
-    def _load(self, gpu: int | None, types: _TensorTypes) -> tuple[Program, Any]:
-        if gpu is None:
+    def _load(self, device: int | str | None, types: _TensorTypes) -> tuple[Program, Any]:
+        """`device` is a GPU's ordinal, an architecture to simulate, or None for the CPU."""
+        if device is None:
             from cubejit.cpu.launcher import Launcher
 
             specialized = self._specialized("cpu", types)
             return specialized.program, Launcher(specialized)
+        if isinstance(device, str):
+            from cubejit.simulator.launcher import Simulation
+
+            simulation = Simulation(self._request(types), device)
+            return simulation.kernel.program, simulation
         from cubejit.cuda import driver, launcher
 
-        specialized = self._specialized(driver.target(gpu), types)
-        return specialized.program, launcher.Launcher(specialized, gpu)
+        specialized = self._specialized(driver.target(device), types)
+        return specialized.program, launcher.Launcher(specialized, device)
 
     def _specialized(self, target_name: str, types: _TensorTypes) -> Specialization:
         from cubejit.codegen import specialize
 
         kernel, target = self._kernel, target_named(target_name)
         if (key := (target, types, self._identity)) not in kernel._specializations:
-            made = specialize(kernel.__wrapped__, kernel._parameters, target, self.units, types, self._others)
-            kernel._specializations[key] = made
+            kernel._specializations[key] = specialize(self._request(types), target)
         return kernel._specializations[key]
 
+    def _request(self, types: _TensorTypes) -> "Request":
+        from cubejit.codegen import Request
+
+        kernel, names = self._kernel, self._tensor_names()
+        return Request(kernel.__wrapped__, kernel._parameters, self.units, self.cluster, names, types, self._others)
+
+    def _tensor_names(self) -> list[str]:
+        parameters = self._kernel._parameters
+        names = list(parameters.tensors)
+        for (name, kind), identity in zip(parameters.others.items(), self._identity[2:], strict=True):
+            if kind.split(self._others[name], [], [], found := list[Any]()) != identity:
+                raise ValueError(f"argument `{name}` of {self._kernel._name} was changed after it was bound")
+            names += [f"{name}[{position}]" for position in range(len(found))]
+        return names
+
     def _types_of(self, tensors: Sequence[arrays.Array]) -> _TensorTypes:
-        names, kernel = self._kernel._parameters.tensors, self._kernel._name
-        if len(tensors) != len(names):
-            raise TypeError(f"{kernel} takes the tensors {names}, and got {len(tensors)}")
+        """Of these, and then of the nested ones."""
+        parameters, kernel = self._kernel._parameters, self._kernel._name
+        if len(tensors) != len(parameters.tensors):
+            raise TypeError(f"{kernel} takes the tensors {parameters.tensors}, and got {len(tensors)}")
         types = []
-        for name, array in zip(names, tensors, strict=True):
+        for name, array in zip(parameters.tensors, tensors, strict=True):
             try:
-                if not arrays.library(array):
-                    raise TypeError(f"it must be a NumPy, CuPy or PyTorch array, not {type(array).__name__}")
-                types.append((type_of(array.dtype), array.ndim))
+                if parameters.maps or not arrays.library(array):
+                    check_tensor(array, name in parameters.maps)
+                types.append(_describe(array))
             except TypeError as error:
                 raise TypeError(f"argument `{name}` of {kernel}: {error}") from None
-        return tuple(types)
+        return (*types, *map(_describe, self._nested)) if self._nested else tuple(types)
 
     def _bad_argument(self) -> TypeError:
         for name, kind in self._kernel._parameters.others.items():
             scalars, formats = list[Any](), list[str]()
             try:
-                hash(kind.split(self._others[name], scalars, formats))
+                hash(kind.split(self._others[name], scalars, formats, []))
                 struct.pack("".join(formats), *scalars)
             except (TypeError, ValueError, OverflowError, struct.error) as error:
                 return TypeError(f"argument `{name}` of {self._kernel._name} cannot be {self._others[name]!r}: {error}")
         return TypeError(f"{self._kernel._name} cannot have {self.cubes} cubes")
+
+
+def _describe(tensor: Any) -> tuple[Type, int, Tiling | None]:
+    return type_of(tensor.dtype), tensor.ndim, tensor.tiling if type(tensor) is TensorMap else None
 
 
 @lru_cache(maxsize=256)
@@ -158,7 +202,16 @@ def _layout(formats: str) -> struct.Struct:
     return struct.Struct(f"3q{formats}0q")
 
 
-def _three_sizes(sizes: Sizes, name: str, least: int) -> tuple[int, int, int]:
+def _cluster_sizes(sizes: Sizes, cubes: Dim3) -> Dim3:
+    cluster = _three_sizes(sizes, "cluster", 1)
+    if math.prod(cluster) > MAX_CLUSTER:
+        raise Unsupported(f"a cluster has at most {MAX_CLUSTER} cubes, not {sizes}")
+    if any(count % size for count, size in zip(cubes, cluster, strict=True)):
+        raise Unsupported(f"{cubes} cubes are not whole clusters of {cluster}")
+    return cluster
+
+
+def _three_sizes(sizes: Sizes, name: str, least: int) -> Dim3:
     if type(sizes) is int and sizes >= least:
         return sizes, 1, 1
     given = list(map(index, sizes)) if isinstance(sizes, Sequence) else [index(sizes)]

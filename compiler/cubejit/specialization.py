@@ -1,9 +1,17 @@
 """A kernel after code generation: its program, and what a launcher must know of it."""
 
-from typing import NamedTuple
+import struct
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
+import numpy as np
+
+from cubejit import arrays
+from cubejit.errors import Unsupported
 from cubejit.ir.types import Type
 from cubejit.program import Program
+from cubejit.target import Dim3
+from cubejit.tensor_map import TensorMap
 
 
 class TensorUse(NamedTuple):
@@ -17,6 +25,30 @@ class TensorUse(NamedTuple):
 class Specialization(NamedTuple):
     name: str
     program: Program
-    units: tuple[int, int, int]
+    units: Dim3
     shared_bytes: int
     tensors: tuple[TensorUse, ...]
+
+    def check_address(self, tensor: TensorUse, address: int) -> None:
+        if address % tensor.alignment:
+            raise Unsupported(f"{self.name} needs `{tensor.name}` aligned to {tensor.alignment} bytes")
+
+    def host_view(self, tensor: TensorUse, array: arrays.Array) -> np.ndarray:
+        """A NumPy array on the same memory, if the kernel can take it."""
+        view = arrays.host_view(array)
+        if tensor.is_written and not view.flags.writeable:
+            raise ValueError(f"{self.name} writes to `{tensor.name}`, but that array is read-only")
+        if any(stride % view.itemsize for size, stride in zip(view.shape, view.strides, strict=True) if size > 1):
+            raise Unsupported(f"{self.name} needs the strides of `{tensor.name}` in whole elements")
+        self.check_address(tensor, view.ctypes.data)
+        return view
+
+    def arguments(self, scalars: bytes, addresses: Sequence[int], tensors: Sequence[Any]) -> bytes:
+        """The generated `Arguments`, for a GPU or the simulator."""
+        words = []
+        for tensor, address, given in zip(self.tensors, addresses, tensors, strict=True):
+            self.check_address(tensor, address)
+            words.append(address)
+            if tensor.layout_is_read:
+                words += [*given.shape, *(given.strides if isinstance(given, TensorMap) else arrays.strides(given))]
+        return scalars + struct.pack(f"{len(words)}q", *words)

@@ -5,9 +5,15 @@ from functools import cache
 from typing import NamedTuple
 
 from cubejit.cpu import host
+from cubejit.errors import Unsupported
+from cubejit.ir.nodes import Op
 
+Dim3 = tuple[int, int, int]
 PLANE_DIM = 32
 MAX_UNITS = 1024
+MAX_CLUSTER = 8
+_MAX_GRID = (2**31 - 1, 65535, 65535)
+_SHARED_KIB = {75: 64, 80: 163, 87: 163, 90: 227, 100: 227, 103: 227, 110: 227}
 
 
 class Target(NamedTuple):
@@ -32,6 +38,27 @@ class Target(NamedTuple):
     def line_registers(self) -> int:
         """How many such lines a unit can keep in registers."""
         return 16 if "sse2" in self.features and not self.has_avx512 else 32
+
+    @property
+    def shared_bytes(self) -> int:
+        """The most shared memory that a cube can have on a GPU."""
+        return _SHARED_KIB.get(self.sm, 99) << 10
+
+    def has(self, op: Op) -> bool:
+        if not self.is_cuda:
+            return op.cpu is not None
+        is_in_range = op.lowest_sm <= self.sm <= (op.highest_sm or self.sm)
+        return (op.cuda, op.ptx) != (None, None) and is_in_range and (self.name[-1] in "af" or not op.is_specific)
+
+    def require(self, op: Op) -> None:
+        if not self.has(op):
+            needs = f": it needs {op.architectures}" if op.lowest_sm else ""
+            raise Unsupported(f"{self.name if self.is_cuda else 'the CPU'} has no {op.name}{needs}")
+
+
+def check_grid(grid: Dim3) -> None:
+    if any(size > most for size, most in zip(grid, _MAX_GRID, strict=True)):
+        raise Unsupported(f"a grid of {grid} is past CUDA's limit of {_MAX_GRID}")
 
 
 @cache

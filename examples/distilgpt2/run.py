@@ -105,8 +105,6 @@ def main():
     tokenizer = AutoTokenizer.from_pretrained(options.model)
     prompt = tokenizer(options.prompt, return_tensors="pt").input_ids.to(options.device)
     plain = AutoModelForCausalLM.from_pretrained(options.model).to(options.device).eval()
-    for weight in plain.parameters():  # mapped from their file they may be misaligned, which suits neither side
-        weight.data = weight.data.clone()
     tuned = on_cubeops(plain)
 
     calls = options.out / "calls.txt"

@@ -49,7 +49,7 @@ def softmax_in_lines(x: cj.Tensor, out: cj.Tensor, rows: int, width: cj.comptime
             highest = max(highest, x.load(at, width, count=end - at, fill=-math.inf))
         peak = cj.fold_lanes(cj.maximum, highest)
         for at in range(start, end, width):
-            powers = vector_exp(x.load(at, width, count=end - at, fill=-math.inf) - peak)
+            powers = cj.exp(x.load(at, width, count=end - at, fill=-math.inf) - peak)
             out.store(at, powers, count=end - at)
             total += powers
         scale = 1 / cj.fold_lanes(operator.add, total)
@@ -65,25 +65,9 @@ def softmax_in_planes(x: cj.Tensor, out: cj.Tensor):
         peak, total = cj.f32(-math.inf), cj.f32(0)
         for column in range(cj.UNIT_POS_PLANE, x.shape[1], cj.PLANE_DIM):
             peak = max(peak, x[row, column])
-        peak = across_plane(cj.maximum, peak)
+        peak = cj.plane_max(peak)
         for column in range(cj.UNIT_POS_PLANE, x.shape[1], cj.PLANE_DIM):
             total += cj.exp(x[row, column] - peak)
-        total = across_plane(operator.add, total)
+        total = cj.plane_sum(total)
         for column in range(cj.UNIT_POS_PLANE, x.shape[1], cj.PLANE_DIM):
             out[row, column] = cj.exp(x[row, column] - peak) / total
-
-
-def vector_exp(x):
-    """For x <= 0: a power of two times a short series. Kernels may call plain functions such as this."""
-    x = cj.maximum(x, -70)  # lower ones would end as subnormal numbers, which are slow
-    whole = cj.i32(x * math.log2(math.e) - 0.5)
-    rest, series = x - cj.f32(whole) * math.log(2), 1
-    for term in range(6, 0, -1):
-        series = 1 + series * rest * (1 / term)
-    return series * cj.bitcast((whole + 127) << 23, x.type)
-
-
-def across_plane(combine, value):
-    for distance in (16, 8, 4, 2, 1):
-        value = combine(value, cj.plane_shuffle_xor(value, distance))
-    return value

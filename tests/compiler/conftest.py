@@ -1,31 +1,78 @@
+import copy
 import os
+import runpy
 import subprocess
 import sys
+from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import cubejit as cj
+from cubejit.cuda import driver
+
+GPU = pytest.param("cuda", marks=pytest.mark.gpu)
 
 
-@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-def launch(request):
-    """Launches on NumPy arrays, or on their copies on a GPU. On the CPU it also compiles the kernel to a cubin."""
+def on_cpu(kernel, *args, target=None, **options):
+    kernel.launch(*args, **options)
 
-    def on_cpu(kernel, *args, cubes=1, **options):
+
+def in_simulator(kernel, *args, target="sm_75", cubes=1, **options):
+    """It also compiles the kernel to a cubin."""
+    assert cj.binary_for(kernel.program(target, *args, **options)).image.startswith(b"\x7fELF")
+    with cj.simulate(target):
         kernel.launch(*args, cubes=cubes, **options)
-        assert cj.binary_for(kernel.program("sm_90a", *args, **options)).image.startswith(b"\x7fELF")
 
-    def on_gpu(kernel, *args, **options):
-        import cupy
 
-        moved = [cupy.asarray(arg) if isinstance(arg, np.ndarray) else arg for arg in args]
-        kernel.launch(*moved, **options)
-        for arg, copy in zip(args, moved, strict=True):
-            if arg is not copy:
-                arg[...] = copy.get()
+def on_gpu(kernel, *args, target="sm_75", **options):
+    import cupy
 
-    return on_cpu if request.param == "cpu" else on_gpu
+    ours, copies = driver.target(0), []
+    if cj.target_named(ours).sm < cj.target_named(target).sm or (target[-1] == "a" and ours != target):
+        pytest.skip(f"needs {target}")
+
+    def moved(arg):
+        if isinstance(arg, np.ndarray):
+            copies.append((arg, cupy.asarray(arg)))
+            return copies[-1][1]
+        if isinstance(arg, cj.TensorMap):
+            arg = copy.copy(arg)
+            arg.array = moved(arg.array)
+        if isinstance(arg, (list, tuple)):
+            return getattr(arg, "_make", type(arg))(map(moved, arg))
+        return arg
+
+    kernel.launch(*map(moved, args), **options)
+    for array, on_device in copies:
+        array[...] = on_device.get()
+
+
+LAUNCHERS = {"cpu": on_cpu, "simulator": in_simulator, "cuda": on_gpu}
+
+
+@pytest.fixture(params=["cpu", "simulator", GPU])
+def launch(request):
+    """Launches on NumPy arrays, or on their copies on a GPU. `target` is the lowest architecture that will do."""
+    return LAUNCHERS[request.param]
+
+
+@pytest.fixture(params=["simulator", GPU])
+def cuda(request):
+    """`launch`, for what the CPU lacks."""
+    return LAUNCHERS[request.param]
+
+
+@pytest.fixture(scope="session")
+def example():
+    """Loads a file of examples/."""
+    return lambda name: SimpleNamespace(**runpy.run_path(str(Path(__file__).parents[2] / "examples" / name)))
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
 
 
 @pytest.fixture

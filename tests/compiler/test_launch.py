@@ -45,19 +45,43 @@ def test_pytorch_tensors_pass_without_a_copy(dtype):
     ("args", "error", "message"),
     [
         ((np.ones(1), np.broadcast_to(0.0, 1), 2), ValueError, "writes to `out`, but that array is read-only"),
-        ((np.ones(1, "c8"), np.ones(1), 2), TypeError, "`x` of scale: kernels do not take c64"),
+        ((np.ones(1, "U1"), np.ones(1), 2), TypeError, "`x` of scale: data type <U1 is not supported"),
         ((np.ones(1, ">f8"), np.ones(1), 2), TypeError, "`x` of scale"),
         (([1.0], np.ones(1), 2), TypeError, "not list"),
         ((np.ones(1), np.ones(1), 2.5), TypeError, "`factor` of scale cannot be 2.5"),
         ((np.ones(1), np.ones(1), 2**31), TypeError, "`factor` of scale cannot be"),
         ((np.ones(1), np.ones(1)), TypeError, "factor"),
         ((np.ones(1), np.ones(1), 1, 1), TypeError, "too many"),
-        ((np.ones(9, "u1")[1:].view("f8"), np.ones(1), 2), cj.Unsupported, "`x` aligned"),
+        ((np.ones(2, "f8,u1")["f0"], np.ones(1), 2), cj.Unsupported, "strides of `x` in whole elements"),
     ],
 )
 def test_bad_arguments(args, error, message):
     with pytest.raises(error, match=message):
         scale.launch(*args)
+
+
+@cj.kernel
+def add_in_every_way(x: cj.Tensor, out: cj.Tensor):
+    for at in range(61):  # g++ may vectorise this, and must not assume an alignment
+        out[at] = x[at] + 1
+    out.store(61, x.load(61, 16) + 1)
+    out.store(77, x.load(77, 2, count=x.size - 77) + 1, count=x.size - 77)
+
+
+@cj.kernel
+def count_one(out: cj.Tensor):
+    cj.atomic_add(out, 0, 1)
+
+
+@pytest.mark.parametrize("library", ["numpy", "torch"])
+def test_a_cpu_takes_arrays_at_any_address(library):
+    module = pytest.importorskip(library)
+    x, out = (module.frombuffer(bytearray(315), dtype=module.float32, count=78, offset=at) for at in (1, 3))
+    np.asarray(x)[:] = range(78)
+    add_in_every_way.launch(x, out)
+    assert np.asarray(out).tolist() == list(range(1, 79))
+    with pytest.raises(cj.Unsupported, match="`out` aligned to 4 bytes"):
+        count_one.launch(out)
 
 
 def test_offsets_past_two_to_the_31():

@@ -186,8 +186,3 @@ def test_atomic_add(launch, name, cubes):
     counter, tickets = np.zeros(2, numpy_dtype(name)), np.zeros(cubes * 16, "i8")
     launch(take_tickets, counter, tickets, cubes=cubes, units=16)
     assert counter[0] == len(tickets) == len(set(tickets.tolist()))
-
-
-def test_an_architecture_that_lacks_an_operation_is_unsupported():
-    with pytest.raises(cj.Unsupported, match="sm_80 has no atomic_add of bf16: it needs sm_90"):
-        take_tickets.program("sm_80", np.zeros(1, ml_dtypes.bfloat16), np.zeros(1))

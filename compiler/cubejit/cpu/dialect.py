@@ -31,7 +31,9 @@ class CpuEmitter(Emitter):
 #define LANES(width) for (int lane = 0; lane < width; lane++)
 #define COPY_BITS(to, from) { const auto bits = from; __builtin_memcpy(&to, &bits, sizeof bits); }
 #define FLOAT_INF __builtin_inf()
-#define FLOAT_NAN __builtin_nan("")"""
+#define FLOAT_NAN __builtin_nan("")
+template <class T> struct __attribute__((packed)) Unaligned { T value; };
+#define UNALIGNED(type, address) (((Unaligned<type>*)(address))->value)"""
 
     def lowering(self, op: Op) -> str | None:
         return op.cpu
@@ -90,7 +92,7 @@ inline State Unit::run({_UNIT_PARAMETERS}) {{
         reads = []
         for tensor in tensors:
             rank = tensor.rank if tensor.layout_is_read else -1
-            needs = f"{tensor.type.bytes}, {rank}, {int(tensor.is_written)}"
+            needs = f"{tensor.type.bytes}, {rank}, {int(tensor.is_written)}, {tensor.alignment}"
             reads.append(f"{{__builtin_offsetof(Arguments, {tensor.name}), {needs}}}, ")
         scalar_bytes = f"__builtin_offsetof(Arguments, {tensors[0].name})" if tensors else "sizeof(Arguments)"
         return f"""\

@@ -11,7 +11,6 @@ import numpy as np
 from cubejit import arrays
 from cubejit.cpu import host, loader
 from cubejit.dtypes import numpy_dtype
-from cubejit.errors import Unsupported
 from cubejit.specialization import Specialization
 
 OUT_OF_MEMORY = 2
@@ -75,9 +74,4 @@ class Launcher:
 
     def _plain(self, index: int, array: arrays.Array) -> np.ndarray:
         """A view that the entry accepts."""
-        tensor, view = self._kernel.tensors[index], arrays.host_view(array).view(self._dtypes[index])
-        if tensor.is_written and not view.flags.writeable:
-            raise ValueError(f"{self._kernel.name} writes to `{tensor.name}`, but that array is read-only")
-        if not view.flags.aligned:
-            raise Unsupported(f"{self._kernel.name} needs `{tensor.name}` aligned to its {view.itemsize}-byte elements")
-        return view
+        return self._kernel.host_view(self._kernel.tensors[index], array).view(self._dtypes[index])

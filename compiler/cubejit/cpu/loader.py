@@ -12,19 +12,19 @@ _loaded: dict[str, ctypes.CDLL] = {}
 _serials = itertools.count()
 
 
-def load(program: Program) -> ctypes.CDLL:
+def load(program: Program, mode: int = ctypes.RTLD_LOCAL) -> ctypes.CDLL:
     if program.digest not in _loaded:
-        _loaded[program.digest] = _load_image(binary_for(program).image)
+        _loaded[program.digest] = _load_image(binary_for(program).image, mode)
     return _loaded[program.digest]
 
 
-def _load_image(image: bytes) -> ctypes.CDLL:
+def _load_image(image: bytes, mode: int) -> ctypes.CDLL:
     """From memory, so that a read-only file system will do."""
     with open(os.memfd_create("cubejit"), "wb") as file:
         file.write(image)
         file.flush()
         try:
-            return ctypes.CDLL(_unused_path(file.fileno()))
+            return ctypes.CDLL(_unused_path(file.fileno()), mode)
         except OSError as error:
             raise CompileError(f"the binary does not load: {error}") from None
 

@@ -12,9 +12,8 @@ from cubejit.cuda import driver
 from cubejit.cuda.driver import check
 from cubejit.errors import Unsupported
 from cubejit.program import Program
+from cubejit.target import Dim3, check_grid
 
-Dim3 = tuple[int, int, int]
-_MAX_GRID = (2**31 - 1, 65535, 65535)
 _SHARED_BYTES_WITHOUT_ASKING = 48 << 10
 
 
@@ -40,8 +39,7 @@ class Function:
             raise Unsupported(f"{self.name} has registers for {self._max_threads} threads a block, not {block}")
         if shared_bytes > self._max_shared:
             raise Unsupported(f"{self.name} can have {self._max_shared} bytes of shared memory, not {shared_bytes}")
-        if any(size > most for size, most in zip(grid, _MAX_GRID, strict=True)):
-            raise Unsupported(f"a grid of {grid} is past CUDA's limit of {_MAX_GRID}")
+        check_grid(grid)
         if 0 in grid:
             return
         packed = ctypes.create_string_buffer(b"".join(arguments))

@@ -18,8 +18,10 @@ _COUNTER = "__counter__"
 
 def inline(function: Callable, args: tuple, kwargs: dict[str, Any]) -> Any:
     """Appends the function's body to the kernel being compiled, and returns its result."""
-    builder()
-    return _Frame(function, args, kwargs).run()
+    kernel, frame = builder(), _Frame(function, args, kwargs)
+    result = frame.run()
+    kernel.calls = frame.callers
+    return result
 
 
 class _Exits(NamedTuple):
@@ -32,7 +34,7 @@ class _Frame:
     """One call. Each method that runs statements returns whether control can reach their end."""
 
     def __init__(self, function: Callable, args: tuple, kwargs: dict[str, Any]) -> None:
-        self.definition = definition_of(function)
+        self.callers, self.definition = builder().calls, definition_of(function)
         arguments = self.definition.signature.bind(*args, **kwargs)
         arguments.apply_defaults()
         self.scope = {
@@ -56,6 +58,7 @@ class _Frame:
 
     def run_all(self, statements: list[ast.stmt]) -> bool:
         for statement in statements:
+            builder().calls = (*self.callers, (self.definition, statement.lineno))
             try:
                 if not self.run_one(statement):
                     return False

@@ -5,41 +5,40 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
-from cubejit.errors import Unsupported
-from cubejit.ir.nodes import Assign, Block, Label, Op, Operation, Value
+from cubejit.ir.nodes import Assign, Block, Calls, Label, Op, Operation, Value
 from cubejit.ir.types import Type
 
 if TYPE_CHECKING:
     from cubejit.ops.memory import Array, Tensor
-    from cubejit.target import Target
+    from cubejit.target import Dim3, Target
 
-_SHARED_ALIGNMENT = 128
+SHARED_ALIGNMENT = 128
 _current: ContextVar["Builder"] = ContextVar("builder")
 
 
 class Builder:
-    def __init__(self, target: "Target", units: tuple[int, int, int]) -> None:
-        self.target, self.units = target, units
+    def __init__(self, target: "Target", units: "Dim3", cluster: "Dim3" = (1, 1, 1)) -> None:
+        self.target, self.units, self.cluster = target, units, cluster
+        self.calls: Calls = ()
         self.body = self.block = Block()
         self.scalars: list[Value] = []  # arguments, in order
         self.tensors: list[Tensor] = []
         self.variables: list[Value] = []
         self.locals: list[Array] = []
         self.shared: list[tuple[Array, int]] = []  # with each one's offset in bytes
-        self.shared_bytes = 0
+        self.shared_bytes, self.shared_alignment = 0, SHARED_ALIGNMENT
+        self.resident_cubes = 0  # how many must fit on a multiprocessor, if the kernel says
         self.synchronises = False
+        self.barriers = 0  # how many are in shared memory
         self.singletons: dict[Any, Any] = {}  # what an operation makes once a kernel
         self._labels = 0
 
     def emit(self, op: Op, type: Type | None, *operands: Value, **fields: Any) -> Any:
         """Appends an operation, and returns its result."""
-        target = self.target
-        if (op.cuda if target.is_cuda else op.cpu) is None or 0 < target.sm < op.lowest_sm:
-            needs = f": it needs sm_{op.lowest_sm}" if op.lowest_sm else ""
-            raise Unsupported(f"{target.name} has no {op.name}{needs}")
+        self.target.require(op)
         self._check_visible(*operands)
         result = self.variable(type) if type else None
-        self.block.statements.append(Operation(op, operands, result, fields))
+        self.block.statements.append(Operation(op, operands, result, fields, self.calls))
         return result
 
     def variable(self, type: Type) -> Value:
@@ -58,9 +57,12 @@ class Builder:
         self._labels += 1
         return Label(f"join{self._labels}")
 
-    def share(self, array: "Array") -> None:
-        self.shared.append((array, self.shared_bytes))
-        self.shared_bytes += -(-array.size * array.type.bytes // _SHARED_ALIGNMENT) * _SHARED_ALIGNMENT
+    def share(self, array: "Array", alignment: int) -> None:
+        start = self.shared_bytes + -self.shared_bytes % alignment
+        end = start + array.size * array.type.bytes
+        self.shared.append((array, start))
+        self.shared_bytes = end + -end % SHARED_ALIGNMENT
+        self.shared_alignment = max(self.shared_alignment, alignment)
 
     @contextmanager
     def inside(self, block: Block) -> Iterator[None]:

@@ -5,12 +5,16 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from cubejit.ir.types import Type
 
+if TYPE_CHECKING:
+    from cubejit.frontend.syntax import Definition
+
 
 class Op(NamedTuple):
-    """How one operation lowers to C++.
+    """How one operation lowers to C++, where it exists, and what the simulator does for it.
 
     In a template {0}, {1}... are the operands, {T} is the result's type and other names are the operation's fields.
     It is an expression, or statements if it ends in a semicolon: these call the result {r}.
+    PTX is full of braces, so there the same things are $0, $1, $r and ${field}.
     """
 
     name: str
@@ -20,7 +24,20 @@ class Op(NamedTuple):
     cpu_lines: str | None = None  # takes whole vectors in place of that repetition
     cpu_support: str = ""  # declarations that the templates need
     cuda_support: str = ""
+    ptx: str | None = None  # in place of `cuda`; the operands' types give the constraints
+    is_pure: bool = False  # the PTX may be moved, merged or dropped
+    touches_memory: bool = True  # no load or store moves across it, unless it is pure
+    model: str | None = None  # for the simulator, which otherwise runs `cuda`; simulator/runtime/machine.h serves it
+    model_support: tuple[str, ...] = ()
     lowest_sm: int = 0
+    highest_sm: int = 0
+    is_specific: bool = False  # to the targets that end in a or f
+    has_fallback: bool = False  # other targets get the same result from other operations
+
+    @property
+    def architectures(self) -> str:
+        first, last = (f"sm_{sm}{'a' * self.is_specific}" for sm in (self.lowest_sm, self.highest_sm))
+        return first if first == last else f"{first} to {last}" if self.highest_sm else f"{first} or later"
 
 
 def portable(name: str, template: str, support: str = "", **options: Any) -> Op:
@@ -52,6 +69,20 @@ class Value:
         def __getattr__(self, name: str) -> Any: ...
 
 
+class Address(Value):
+    """An operand that points into an array. In PTX a shared one has 32 bits, and a global one 64."""
+
+    __slots__ = ("is_shared",)
+    is_shared: bool
+
+
+class Registers(Value):
+    """An operand that is all of a local array, which PTX reads and writes in place."""
+
+    __slots__ = ("count",)
+    count: int
+
+
 class Block:
     """Statements in order."""
 
@@ -65,11 +96,15 @@ class Block:
         return value.block in self.path
 
 
+Calls = tuple[tuple["Definition", int], ...]  # the functions and lines that led to an operation, outermost first
+
+
 class Operation(NamedTuple):
     op: Op
     operands: Sequence[Value]
     result: Value | None
     fields: dict[str, Any]
+    calls: Calls = ()
 
 
 class Assign(NamedTuple):

@@ -5,7 +5,14 @@ from typing import Any
 
 from cubejit.dtypes import dtype_name
 
+__all__ = [
+    "Type", "bf16", "bf16x2", "bool_", "c64", "c128", "complex32", "complex64", "e2m1", "e2m1x2", "e2m3", "e2m3x2",
+    "e3m2", "e3m2x2", "e4m3", "e4m3x2", "e5m2", "e5m2x2", "e8m0", "e8m0x2", "f16", "f16x2", "f32", "f64", "i8", "i16",
+    "i32", "i64", "tf32", "type_of", "u8", "u16", "u32", "u64",
+]  # fmt: skip
+
 MAX_LINE_WIDTH = 64
+MINIFLOATS = ("e4m3", "e5m2", "e8m0", "e3m2", "e2m3", "e2m1", "e2m1x2")  # a byte each
 
 
 class Type:
@@ -17,8 +24,14 @@ class Type:
     __slots__ = ("bits", "kind", "name", "width")
 
     def __init__(self, kind: str, bits: int, width: int) -> None:
-        self.kind, self.bits, self.width = kind, bits, width  # kind is "bool", "i", "u", "f" or "bf"
-        self.name = f"{kind}{bits}x{width}" if width > 1 else "bool" if kind == "bool" else f"{kind}{bits}"
+        self.kind, self.bits, self.width = (
+            kind,
+            bits,
+            width,
+        )  # kind: "bool", "i", "u", "f", "bf", "tf", "c", a minifloat
+        scalar = kind if kind in MINIFLOATS or (kind, width) == ("bool", 1) else f"{kind}{bits}"
+        times = "_x" if kind == "e2m1" else "x"  # e2m1x2 is no line: it packs two values into one byte
+        self.name = f"{scalar}{times}{width}" if width > 1 else scalar
 
     def __repr__(self) -> str:
         return self.name
@@ -53,7 +66,16 @@ class Type:
 
     @property
     def is_float(self) -> bool:
-        return self.kind in ("f", "bf")
+        return self.kind in ("f", "bf") or self.is_storage
+
+    @property
+    def is_storage(self) -> bool:
+        """A float for memory and tensor cores, which has no arithmetic."""
+        return self.kind == "tf" or self.kind in MINIFLOATS
+
+    @property
+    def is_complex(self) -> bool:
+        return self.kind == "c"
 
     @property
     def is_half(self) -> bool:
@@ -96,7 +118,21 @@ f16: Any = make_type("f", 16)
 bf16: Any = make_type("bf", 16)
 f32: Any = make_type("f", 32)
 f64: Any = make_type("f", 64)
+tf32: Any = make_type("tf", 32)
+c64: Any = make_type("c", 64)
+c128: Any = make_type("c", 128)
+e4m3: Any = make_type("e4m3", 8)
+e5m2: Any = make_type("e5m2", 8)
+e8m0: Any = make_type("e8m0", 8)
+e3m2: Any = make_type("e3m2", 8)
+e2m3: Any = make_type("e2m3", 8)
+e2m1: Any = make_type("e2m1", 8)
+e2m1x2: Any = make_type("e2m1x2", 8)  # the first value is in the low four bits
 SCALARS: dict[str, Type] = {scalar.name: scalar for scalar in _made.values()}
+complex32, complex64 = c64, c128  # CubeCL's names count the bits of one part
+f16x2, bf16x2, e4m3x2, e5m2x2, e8m0x2, e3m2x2, e2m3x2 = (
+    scalar.line(2) for scalar in (f16, bf16, e4m3, e5m2, e8m0, e3m2, e2m3)
+)
 
 
 @cache
@@ -104,9 +140,7 @@ def type_of(dtype: Any) -> Type:
     """The scalar type for a NumPy or PyTorch data type, or for its short name."""
     if isinstance(dtype, Type):
         return dtype
-    if (name := dtype_name(dtype)) not in SCALARS:
-        raise TypeError(f"kernels do not take {name}; they take {', '.join(SCALARS)}")
-    return SCALARS[name]
+    return SCALARS[dtype if isinstance(dtype, str) and dtype in SCALARS else dtype_name(dtype)]
 
 
 def promote(first: Type, second: Type) -> Type:
@@ -117,6 +151,8 @@ def promote(first: Type, second: Type) -> Type:
         raise TypeError(f"lines of different widths do not mix: {first} and {second}")
     width = max(first.width, second.width)
     low, high = sorted((first, second), key=lambda type: (type.is_float, not type.is_bool, type.bits, type.kind))
+    if (low.is_storage or high.is_storage) and low.kind not in ("bool", high.kind):
+        raise TypeError(f"{first} and {second} do not mix: convert one of them")
     if low.is_half and high.is_half and low.kind != high.kind:
         return f32.line(width)
     if (low.kind, high.kind) == ("i", "u"):

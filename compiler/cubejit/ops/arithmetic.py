@@ -6,7 +6,7 @@ from typing import Any
 
 from cubejit.ir.builder import builder, emit
 from cubejit.ir.nodes import Op, Value, portable
-from cubejit.ir.types import f32, make_type
+from cubejit.ir.types import c64, f32, make_type
 from cubejit.ops.casts import cast, common_type, is_number, select, unify
 
 __all__ = ["maximum", "minimum"]
@@ -20,7 +20,7 @@ def elementwise(op: Op, kinds: tuple[str, ...], *operands: Any) -> Any:
     values = unify(*operands)
     type = values[0].type
     if type.kind not in kinds:
-        raise TypeError(f"{op.name} does not take {type}")
+        raise TypeError(f"{op.name} does not take {type}{'; convert it to f32 first' * type.is_storage}")
     if type.is_half:
         return cast(elementwise(op, kinds, *map(f32, values)), type)
     return emit(op, type, *values, f="f" if type.bits == 32 else "")
@@ -40,8 +40,13 @@ def _prefix(symbol: str, for_lines: str | None = None) -> Op:
 
 
 def define_operator(name: str, function: Callable[[Any, Any], Any]) -> None:
-    setattr(Value, f"__{name}__", lambda a, b: function(a, b) if is_number(b) else NotImplemented)
-    setattr(Value, f"__r{name}__", lambda b, a: function(a, b) if is_number(a) else NotImplemented)
+    def apply(a: Any, b: Any) -> Any:
+        if isinstance(a, complex) or isinstance(b, complex):
+            return getattr(operator, name)(*(c64(each) if isinstance(each, complex) else each for each in (a, b)))
+        return function(a, b) if is_number(a) and is_number(b) else NotImplemented
+
+    setattr(Value, f"__{name}__", apply)
+    setattr(Value, f"__r{name}__", lambda b, a: apply(a, b))
 
 
 def _define_arithmetic(name: str, symbol: str, kinds: tuple[str, ...], neutral: int | None = None) -> None:
@@ -74,6 +79,8 @@ def _define_comparison(name: str, symbol: str) -> None:
         if not is_number(b):
             return NotImplemented
         type = common_type(a, b)
+        if type.is_storage:
+            raise TypeError(f"{symbol} does not take {type}; convert it to f32 first")
         if type.is_half:
             a, b, type = cast(a, type), cast(b, type), f32.line(type.width)
         elif type.is_bool:  # true is -1 in a mask

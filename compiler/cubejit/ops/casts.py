@@ -1,21 +1,33 @@
 """Constants, conversions, and the promotion of operands to one type."""
 
 import math
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 
 from cubejit.dtypes import numpy_dtype
-from cubejit.ir.builder import builder, emit
-from cubejit.ir.nodes import Op, Value, portable
-from cubejit.ir.types import Type, bf16, bool_, f16, f32, i64, make_type, promote, type_of, u16, u32
+from cubejit.ir.builder import emit
+from cubejit.ir.nodes import Value, portable
+from cubejit.ir.types import Type, bool_, e2m1x2, f32, i64, make_type, promote, type_of
 
-__all__ = ["bitcast", "cast", "select"]
+__all__ = ["bitcast", "cast", "reinterpret", "select"]
 
 NUMBERS = (int, float, np.number, np.bool_)
 
 _CONVERT = portable("cast", "{T}({0})", lanewise=True, cpu_lines="__builtin_convertvector({0}, {T})")
+_TRUNCATE = _CONVERT._replace(
+    model="truncated<{T}>({0})",
+    model_support=(
+        """template <class T> T truncated(double value) {  // a GPU saturates to 32 or 64 bits, and gives 0 for NaN
+    const bool is_signed = T(-1) < 0;
+    const u64 highest = ~0ull >> ((sizeof(T) == 8 ? 0 : 32) + is_signed), lowest = is_signed ? ~highest : 0;
+    if (value != value) return 0;
+    return value >= highest ? highest : value <= i64(lowest) ? lowest : value < 0 ? i64(value) : u64(value);
+}""",
+    ),
+)
+_REINTERPRET = portable("reinterpret", "COPY_BITS({r}, {0});")
 _BITCAST = portable("bitcast", "COPY_BITS({r}, {0});", lanewise=True, cpu_lines="({T}){0}")
 _SPLAT = portable("splat", "{0}", lanewise=True, cpu_lines="{0} - {T}{{}}")
 _SELECT = portable("select", "{0} ? {1} : {2}", lanewise=True, cpu_lines="{0} ? {1} : {2}")
@@ -58,12 +70,23 @@ def integer(value: Any, role: str) -> Value:
 
 
 def cast(value: Any, type: Type) -> Any:
-    """A line keeps its width if `type` is a scalar type, and a scalar fills all lanes if `type` is a line's."""
+    """Converts between any two types.
+
+    A line keeps its width if `type` is a scalar type, and a scalar fills all lanes if `type` is a line's.
+    """
+    if type.is_complex or (not isinstance(value, Value) and _is_complex(value)):
+        from cubejit.ops.complexes import convert_complex
+
+        return convert_complex(value, type)
     if not isinstance(value, Value):
-        value = _constant(value, type.scalar)
+        value = _constant(value, f32 if type.is_storage else type.scalar)
     source = value.type
     if source is type:
         return value
+    if (source.kind == e2m1x2.kind) != (type.kind == e2m1x2.kind):
+        from cubejit.ops.narrow_floats import convert_packed
+
+        return convert_packed(value, type)
     if source.width == 1 < type.width:
         if type.is_bool:
             return cast(bool_(value), make_type("i", type.bits, type.width)) != 0
@@ -71,7 +94,7 @@ def cast(value: Any, type: Type) -> Any:
     if type.width not in (1, source.width):
         raise TypeError(f"cannot convert {source} to {type}")
     if type.is_bool and not source.is_bool:
-        return cast(value != 0, type)
+        return cast((f32(value) if source.is_storage else value) != 0, type)
     if type is bool_:
         return value
     return _converted(value, type.line(source.width))
@@ -80,18 +103,35 @@ def cast(value: Any, type: Type) -> Any:
 def bitcast(value: Any, type: Type) -> Any:
     """The same bits as another type of the same size, lane by lane."""
     (value,) = unify(value)
-    if value.type.bits != type.bits or value.type.is_bool or type.is_bool:
+    if value.type.bits != type.bits or value.type.is_bool or type.is_bool or type.is_complex:
         raise TypeError(f"cannot read the bits of {value.type} as {type}")
     return emit(_BITCAST, type.line(value.type.width), value)
+
+
+def reinterpret(value: Any, type: Type) -> Any:
+    """All the bits of a scalar or a line, as lanes of another size."""
+    (value,) = unify(value)
+    width, rest = divmod(value.type.bytes, type.scalar.bytes)
+    if rest or type.width not in (1, width) or value.type.is_bool or type.is_bool or type.is_complex:
+        raise TypeError(f"cannot read the bits of {value.type} as {type}")
+    return value if value.type is type.line(width) else emit(_REINTERPRET, type.line(width), value)
 
 
 def select(condition: Any, if_true: Any, if_false: Any) -> Any:
     """One or the other, lane by lane. Both are computed."""
     if not isinstance(condition, Value):
         return if_true if condition else if_false
+    if _is_complex(if_true) or _is_complex(if_false):
+        from cubejit.ops.complexes import part_by_part
+
+        return part_by_part(partial(select, condition), if_true, if_false)
     type = promote(common_type(if_true, if_false), bool_.line(condition.type.width))
     mask = cast(condition, make_type("bool", type.bits, condition.type.width))
     return emit(_SELECT, type, mask, cast(if_true, type), cast(if_false, type))
+
+
+def _is_complex(value: Any) -> bool:
+    return isinstance(value, (complex, np.complexfloating)) or (isinstance(value, tuple) and hasattr(value, "imag"))
 
 
 def _constant(number: Any, type: Type) -> Value:
@@ -116,13 +156,13 @@ def _converted(value: Any, type: Type) -> Value:
         return value
     if source.is_bool and not type.is_bool:
         return select(value, type(1), type(0))
-    if source.is_half:
-        return cast(_from_bf16(value) if source.kind == "bf" else _from_f16(value), type)
-    if type.is_half:
-        return _to_bf16(f32(value)) if type.kind == "bf" else _to_f16(f32(value))
+    if any(each.is_half or each.is_storage for each in (source, type)):
+        from cubejit.ops.narrow_floats import convert_narrow
+
+        return convert_narrow(value, type)
     if source.width > 1 and (step := _step_between(source, type)):
         return _converted(emit(_CONVERT, step, value), type)
-    return emit(_CONVERT, type, value)
+    return emit(_TRUNCATE if source.is_float and type.is_integer else _CONVERT, type, value)
 
 
 def _step_between(source: Type, type: Type) -> Type | None:
@@ -132,55 +172,3 @@ def _step_between(source: Type, type: Type) -> Type | None:
     if not type.is_float and type.bits * 2 < source.bits:
         return make_type("bool" if type.is_bool else "i", source.bits // 2, source.width)
     return None
-
-
-# Halves are stored as 16 bits and computed on as f32.
-_FROM_F16 = Op(
-    "cast",
-    cpu='asm("vcvtph2ps %1, %0" : "=v"({r}) : "v"({0}));',
-    cuda='asm("cvt.f32.f16 %0, %1;" : "=f"({r}) : "h"({0}));',
-)
-_TO_F16 = Op(
-    "cast",
-    cpu='asm("vcvtps2ph $0, %1, %0" : "=v"({r}) : "v"({0}));',
-    cuda='asm("cvt.rn.f16.f32 %0, %1;" : "=h"({r}) : "f"({0}));',
-)
-
-
-def _f16_instruction(op: Op, value: Value, type: Type) -> Value | None:
-    target, width = builder().target, value.type.width
-    if target.is_cuda or ("f16c" in target.features and 8 <= width <= target.line_bytes // 4):
-        return emit(op._replace(lanewise=target.is_cuda), type.line(width), value)
-    return None
-
-
-def _from_f16(value: Value) -> Value:
-    if (result := _f16_instruction(_FROM_F16, value, f32)) is not None:
-        return result
-    bits = u32(bitcast(value, u16))
-    shifted = (bits & 0x7FFF) << 13
-    normal = shifted + select(shifted >= 0x7C00 << 13, u32(224 << 23), u32(112 << 23))
-    subnormal = bitcast(bitcast(shifted + (113 << 23), f32) - 2.0**-14, u32)
-    return bitcast(select(shifted < 0x400 << 13, subnormal, normal) | (bits & 0x8000) << 16, f32)
-
-
-def _to_f16(value: Value) -> Value:
-    if (result := _f16_instruction(_TO_F16, value, f16)) is not None:
-        return result
-    bits = bitcast(value, u32)
-    size = bits & 0x7FFFFFFF
-    normal = (size - (112 << 23) + 0xFFF + (size >> 13 & 1)) >> 13
-    subnormal = bitcast(bitcast(size, f32) + 0.5, u32) - (126 << 23)  # the addition does the rounding
-    special = select(size > 0x7F800000, u32(0x7E00), u32(0x7C00))
-    code = select(size >= 143 << 23, special, select(size < 113 << 23, subnormal, normal))
-    return bitcast(u16(code | bits >> 16 & 0x8000), f16)
-
-
-def _from_bf16(value: Value) -> Value:
-    return bitcast(u32(bitcast(value, u16)) << 16, f32)
-
-
-def _to_bf16(value: Value) -> Value:
-    bits = bitcast(value, u32)
-    nearest_even = bits + 0x7FFF + (bits >> 16 & 1)
-    return bitcast(u16(select(value != value, bits | 0x400000, nearest_even) >> 16), bf16)

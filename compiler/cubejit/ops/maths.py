@@ -1,10 +1,12 @@
 """Functions of floats, lane by lane. Integers become f32."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
+from cubejit.ir.builder import builder
 from cubejit.ir.nodes import Op, Value
-from cubejit.ir.types import make_type
+from cubejit.ir.types import f32, i32, make_type
 from cubejit.ops.arithmetic import FLOATS, as_floats, define_operator, elementwise
 from cubejit.ops.casts import bitcast, select, unify
 
@@ -16,7 +18,7 @@ __all__ = [
 
 def _from_libm(name: str, arity: int = 1) -> Callable[..., Any]:
     call = f"{name}{{f}}({', '.join(f'{{{index}}}' for index in range(arity))})"
-    op = Op(name, cpu="__builtin_" + call, cuda=call, lanewise=True)
+    op = Op(name, cpu="__builtin_" + call, cuda=call, model="__builtin_" + call, lanewise=True)
 
     def function(*operands: Any) -> Any:
         if len(operands) != arity:
@@ -27,10 +29,35 @@ def _from_libm(name: str, arity: int = 1) -> Callable[..., Any]:
     return function
 
 
-sqrt, exp, exp2, expm1, log, log2, log1p = map(_from_libm, ("sqrt", "exp", "exp2", "expm1", "log", "log2", "log1p"))
+sqrt, _exp, exp2, expm1, log, log2, log1p = map(_from_libm, ("sqrt", "exp", "exp2", "expm1", "log", "log2", "log1p"))
 sin, cos, tan, tanh, erf = map(_from_libm, ("sin", "cos", "tan", "tanh", "erf"))
 floor, ceil, trunc, rint = map(_from_libm, ("floor", "ceil", "trunc", "rint"))
 atan2, fma, _float_power = _from_libm("atan2", 2), _from_libm("fma", 3), _from_libm("pow", 2)
+
+
+_LN2_HIGH = 0.693359375  # so few bits that its multiples are exact
+_ROUNDER = 1.5 * 2**23  # a sum with it keeps no fraction
+_EXP_OF_ZERO, _EXP_OF_INFINITY = -104, 89  # in f32, past these
+
+
+def exp(value: Any) -> Any:
+    (x,) = as_floats(value)
+    type = x.type
+    if builder().target.is_cuda or type.width == 1 or type.bits == 64 or type.is_storage:
+        return _exp(x)
+    # libm would take a lane at a time. This is 2^n times a series in the rest, within 2 ulp.
+    x = f32(x)
+    vanishes = x < _EXP_OF_ZERO
+    x = select(vanishes, 0, select(x > _EXP_OF_INFINITY, _EXP_OF_INFINITY, x))  # an underflow costs 100 cycles
+    shifted = x * math.log2(math.e) + _ROUNDER
+    whole, n = shifted - _ROUNDER, bitcast(shifted, i32) - bitcast(f32(_ROUNDER), i32)
+    rest = x - whole * _LN2_HIGH - whole * (math.log(2) - _LN2_HIGH)
+    series = 1 / math.factorial(7)
+    for power in range(6, -1, -1):
+        series = series * rest + 1 / math.factorial(power)
+    for half in (n >> 1, n - (n >> 1)):  # 2^n itself may not be an f32
+        series = series * bitcast(half + 127 << 23, f32)
+    return type(select(vanishes, 0, series))
 
 
 def rsqrt(value: Any) -> Any:
@@ -48,6 +75,8 @@ def isinf(value: Any) -> Any:
 
 def _absolute(value: Any) -> Any:
     type = value.type
+    if type.is_storage:
+        raise TypeError(f"abs does not take {type}; convert it to f32 first")
     if type.is_float:
         return bitcast(bitcast(value, make_type("u", type.bits)) & (1 << type.bits - 1) - 1, type)
     return select(value < 0, -value, value) if type.kind == "i" else value

@@ -1,24 +1,29 @@
-"""Tensors, shared and local arrays, and their loads and stores. No access is checked against the bounds."""
+"""Tensors, shared and local arrays, and their loads and stores. Only the simulator checks the bounds."""
 
 import math
 from operator import index
-from typing import Any
+from typing import Any, NamedTuple
 
-from cubejit.ir.builder import builder, emit
-from cubejit.ir.nodes import Op, Value, portable
+from cubejit.ir.builder import SHARED_ALIGNMENT, builder, emit
+from cubejit.ir.nodes import Address, Op, Value, portable
 from cubejit.ir.types import Type, i64, make_type, u8
-from cubejit.ops.casts import cast, common_type, integer, select
+from cubejit.ops.casts import cast, integer, select
 from cubejit.ops.lines import line
+from cubejit.tensor_map import CHUNK_BYTES, SWIZZLES, Tiling
 
-__all__ = ["Array", "Tensor", "local", "shared"]
+__all__ = ["Array", "Pointer", "Tensor", "local", "shared"]
 
 _MAX_LOCAL_BYTES = 64 << 10  # they live on a stack
+_MAX_ALIGNMENT = 1024
 
-_LOAD = Op("load", cpu="*(const {T}_unaligned*)({array} + {0})", cuda="*(const {T}*)({array} + {0})")
+_CHECKED_LOAD, _CHECKED_STORE = "sim::load<{T}>({array} + {0})", "sim::store<{V}>({array} + {0}, {1});"
+_LOAD = Op("load", "*(const {T}_unaligned*)({array} + {0})", "*(const {T}*)({array} + {0})", model=_CHECKED_LOAD)
 # Left alone, g++ loads a line again in each instruction that uses it, which slows a 4 x 4 tile by half.
 _LOAD_ONCE = Op("load", cpu='{r} = *(const {T}_unaligned*)({array} + {0}); asm("" : "+v"({r}));')
-_STORE = Op("store", cpu="*({V}_unaligned*)({array} + {0}) = {1};", cuda="*({V}*)({array} + {0}) = {1};")
-_LOAD_SCALAR, _STORE_SCALAR = portable("load", "{array}[{0}]"), portable("store", "{array}[{0}] = {1};")
+_STORE = Op("store", "*({V}_unaligned*)({array} + {0}) = {1};", "*({V}*)({array} + {0}) = {1};", model=_CHECKED_STORE)
+# On a CPU a tensor may start at any address.
+_LOAD_SCALAR = Op("load", "UNALIGNED({T}, {array} + {0})", "{array}[{0}]", model=_CHECKED_LOAD)
+_STORE_SCALAR = Op("store", "UNALIGNED({V}, {array} + {0}) = {1};", "{array}[{0}] = {1};", model=_CHECKED_STORE)
 _PREFETCH = Op("prefetch", cpu="__builtin_prefetch({array} + {0}, 0, {locality});", cuda=";")
 
 _ADDRESS = portable("address", "i64({array} + {0})")
@@ -26,7 +31,7 @@ _ADDRESS = portable("address", "i64({array} + {0})")
 # Part of a line. Operand 1 is the line to store or the fill, 2 is the count, and for AVX2 3 is that count as a mask.
 _WHOLE = "(*({V}_unaligned*)({array} + {0}))"
 _COPY_LANES = """template <class T> static __attribute__((noinline)) void copy_lanes(T* to, const T* from, i64 count) {
-    for (i64 lane = 0; lane < count; lane++) to[lane] = from[lane];
+    for (i64 lane = 0; lane < count; lane++) UNALIGNED(T, to + lane) = UNALIGNED(T, from + lane);
 }"""
 # Without branches, or g++ copies the code around it for each outcome and cannot lift it out of a loop.
 _FIRST_LANES = """INLINE u64 first_lanes(i64 count) {
@@ -35,11 +40,17 @@ _FIRST_LANES = """INLINE u64 first_lanes(i64 count) {
 _LOAD_WHOLE_OR = "if ({2} >= {width}) {r} = " + _WHOLE + "; else "
 _STORE_WHOLE_OR = "if ({2} >= {width}) " + _WHOLE + " = {1}; else "
 _LOAD_PART = {
-    "scalar": portable("load", "{2} > 0 ? {array}[{0}] : {1}"),
+    "scalar": Op(
+        "load",
+        cpu="{2} > 0 ? {T}(UNALIGNED({T}, {array} + {0})) : {1}",
+        cuda="{2} > 0 ? {array}[{0}] : {1}",
+        model="{2} > 0 ? " + _CHECKED_LOAD + " : {1}",
+    ),
     "lanes": Op(
         "load",
         cpu=_LOAD_WHOLE_OR + "{{ {V} part = {1}; copy_lanes(({S}*)&part, ({S}*){array} + {0}, {2}); {r} = part; }};",
         cuda="LANES({width}) {r}[lane] = lane < {2} ? {array}[{0} + lane] : {1}[lane];",
+        model="LANES({width}) {r}[lane] = lane < {2} ? sim::load<{S}>({array} + {0} + lane) : {1}[lane];",
         cpu_support=_COPY_LANES,
     ),
     "avx2": Op(
@@ -54,11 +65,17 @@ _LOAD_PART = {
     ),
 }  # fmt: skip
 _STORE_PART = {
-    "scalar": portable("store", "if ({2} > 0) {array}[{0}] = {1};"),
+    "scalar": Op(
+        "store",
+        cpu=f"if ({{2}} > 0) {_STORE_SCALAR.cpu}",
+        cuda=f"if ({{2}} > 0) {_STORE_SCALAR.cuda}",
+        model=f"if ({{2}} > 0) {_CHECKED_STORE}",
+    ),
     "lanes": Op(
         "store",
         cpu=_STORE_WHOLE_OR + "{{ {V} part = {1}; copy_lanes(({S}*){array} + {0}, ({S}*)&part, {2}); }};",
         cuda="LANES({width}) if (lane < {2}) {array}[{0} + lane] = {1}[lane];",
+        model="LANES({width}) if (lane < {2}) sim::store<{S}>({array} + {0} + lane, {1}[lane]);",
         cpu_support=_COPY_LANES,
     ),
     "avx2": Op(
@@ -75,22 +92,24 @@ _STORE_PART = {
 class Array:
     """Memory that holds scalars of `type`. A subscript has an index for each axis; an offset counts elements."""
 
-    def __init__(self, name: str, type: Type, shape: tuple, strides: tuple) -> None:
+    def __init__(self, name: str, type: Type, shape: tuple, strides: tuple, space: str, swizzle: int = 0) -> None:
         self.name, self.type, self._layout = name, type, (shape, strides)
+        self.space, self.swizzle = space, swizzle  # "global", "shared" or "local"
+        self.owner = self  # of the memory, if this is a view. The next three are kept there
         self.is_written = self.layout_is_read = False
-        self.alignment = type.bytes  # that its address needs
+        self.alignment = 1  # that its address needs
 
     def __repr__(self) -> str:
         return f"an array of {self.type}"
 
     @property
     def shape(self) -> tuple:
-        self.layout_is_read = True
+        self.owner.layout_is_read = True
         return self._layout[0]
 
     @property
     def strides(self) -> tuple:
-        self.layout_is_read = True
+        self.owner.layout_is_read = True
         return self._layout[1]
 
     @property
@@ -102,16 +121,35 @@ class Array:
         return math.prod(self.shape)
 
     def offset(self, *indices: Any) -> Any:
+        """Of the element at these indices, after any swizzle."""
         if len(indices) != self.rank:
             raise IndexError(f"{self} with {self.rank} axes takes {self.rank} indices, not {len(indices)}")
-        return sum(integer(at, "an index") * stride for at, stride in zip(indices, self.strides, strict=True))
+        offset = sum(integer(at, "an index") * stride for at, stride in zip(indices, self.strides, strict=True))
+        return swizzled(offset, self.type, self.swizzle)
+
+    def at(self, *indices: Any) -> "Pointer":
+        """A pointer to the element at these indices."""
+        return Pointer(self, self.offset(*indices))
+
+    def pointer(self, offset: Any = 0) -> "Pointer":
+        """A pointer to the element at this offset."""
+        return Pointer(self, integer(offset, "an offset"))
+
+    def view(self, type: Type, *shape: int) -> "Array":
+        """The same memory as another type, and with a `shape` as a row-major array."""
+        if not shape and type.bits != self.type.bits:
+            raise TypeError(f"a view of {self} as {type} needs a shape")
+        layout = _dense_layout(type, shape) if shape else self._layout
+        view = Array(f"(({type}*){self.name})", type, *layout, self.space, self.swizzle)
+        view.owner = self.owner
+        return view
 
     def __getitem__(self, indices: Any) -> Any:
         return self.load(self.offset(*_as_tuple(indices)))
 
     def __setitem__(self, indices: Any, value: Any) -> None:
-        if (type := common_type(value)).width > 1:
-            raise TypeError(f"an element cannot hold {type}; use .store(offset, line)")
+        if (value := cast(value, self.type)).type.width > 1:
+            raise TypeError(f"an element cannot hold {value.type}; use .store(offset, line)")
         self.store(self.offset(*_as_tuple(indices)), value)
 
     def __iter__(self) -> Any:
@@ -120,8 +158,12 @@ class Array:
     def load(self, offset: Any, width: int = 1, count: Any = None, fill: Any = 0) -> Any:
         """`width` neighbours. With `count`, only that many are read, and the other lanes hold `fill`."""
         type, offset = self._stored_type(width), integer(offset, "an offset")
+        if type.is_complex:
+            from cubejit.ops.complexes import load_complex
+
+            return load_complex(self, offset, width, count, fill)
+        self.align_on_gpu(min(type.bytes if count is None else self.type.bytes, CHUNK_BYTES))
         if count is None:
-            self._align_for(type)
             op = {"scalar": _LOAD_SCALAR, "lanes": _LOAD}.get(_masking(type), _LOAD_ONCE)
             value = emit(op, type, offset, array=self.name)
         else:
@@ -132,9 +174,13 @@ class Array:
         """Writes a scalar or a line, converted to the array's type. With `count`, only that many lanes."""
         value, offset = cast(value, self.type), integer(offset, "an offset")
         type = self._stored_type(value.type.width)
-        value, self.is_written = cast(value, type), True
+        if type.is_complex:
+            from cubejit.ops.complexes import store_complex
+
+            return store_complex(self, offset, value, count)
+        value, self.owner.is_written = cast(value, type), True
+        self.align_on_gpu(min(type.bytes if count is None else self.type.bytes, CHUNK_BYTES))
         if count is None:
-            self._align_for(type)
             emit(_STORE if type.width > 1 else _STORE_SCALAR, None, offset, value, array=self.name, V=type)
         else:
             self._move_part(_STORE_PART, None, offset, value, count)
@@ -149,12 +195,15 @@ class Array:
         """In bytes, as an i64: it tells how an offset is aligned."""
         return emit(_ADDRESS, i64, integer(offset, "an offset"), array=self.name)
 
+    def align(self, size: int) -> None:
+        """Has the launcher check that the array starts at a multiple of this many bytes."""
+        self.owner.alignment = max(self.owner.alignment, size)
+
+    def align_on_gpu(self, size: int) -> None:
+        self.align(size if builder().target.is_cuda else 1)
+
     def _stored_type(self, width: int) -> Type:
         return (u8 if self.type.is_bool else self.type).line(width)
-
-    def _align_for(self, type: Type) -> None:
-        if builder().target.is_cuda:
-            self.alignment = max(self.alignment, min(type.bytes, builder().target.line_bytes))
 
     def _move_part(self, ops: dict[str, Op], result: Type | None, offset: Value, value: Value, count: Any) -> Any:
         type, operands = value.type, [offset, value, integer(count, "a count")]
@@ -167,36 +216,87 @@ class Array:
 class Tensor(Array):
     """An array argument. Its type and rank are comptime; its shape and strides are known at run time."""
 
-    def __init__(self, name: str, type: Type, rank: int) -> None:
+    def __init__(self, name: str, label: str, type: Type, rank: int, tiling: Tiling | None) -> None:
         shape, strides = (
             tuple(Value(i64, f"{name}_{part}{axis}") for axis in range(rank)) for part in ("shape", "strides")
         )
-        super().__init__(name, type, shape, strides)
+        super().__init__(name, type, shape, strides, "global")
+        self.label, self.tiling = label, tiling  # the parameter's name; the tiles, if it came as a tensor map
+
+    @property
+    def box(self) -> tuple[int, ...]:
+        """The shape of a tensor map's tiles."""
+        if not self.tiling:
+            raise TypeError(f"`{self.label}` is no tensor map; annotate it as cubejit.TensorMap")
+        return self.tiling.box
+
+    @property
+    def box_bytes(self) -> int:
+        return math.prod(self.box) * self.type.bytes
 
 
-def shared(type: Type, *shape: int) -> Array:
-    """An uninitialised row-major array that all units of a cube see."""
-    array = _dense(f"shared{len(builder().shared)}", type, shape)
-    builder().share(array)
+class Pointer(NamedTuple):
+    """A place in an array. Adding an integer moves it by elements, and a loop may carry it."""
+
+    array: Array
+    offset: Any
+
+    def __add__(self, elements: Any) -> "Pointer":
+        return Pointer(self.array, self.offset + integer(elements, "an offset"))
+
+    def load(self, width: int = 1, count: Any = None, fill: Any = 0) -> Any:
+        return self.array.load(self.offset, width, count, fill)
+
+    def store(self, value: Any, count: Any = None) -> None:
+        self.array.store(self.offset, value, count)
+
+
+def address_of(pointer: Pointer, space: str | None = None, alignment: int = 1, is_written: bool = False) -> Address:
+    """The pointer as an operand of an operation that needs it in that space."""
+    if not isinstance(pointer, Pointer):
+        raise TypeError(f"a pointer such as array.at(i, j) is needed here, not {pointer!r}")
+    array, offset = pointer.array, integer(pointer.offset, "an offset")
+    if array.space not in ((space,) if space else ("global", "shared")):
+        raise TypeError(f"a pointer to {space or 'global or shared'} memory is needed here, not to {array.space}")
+    array.align(alignment)
+    array.owner.is_written |= is_written
+    address = Address(i64, f"({array.name} + {offset.name})", offset.block)
+    address.is_shared = array.space == "shared"
+    return address
+
+
+def swizzled(offset: Any, type: Type, swizzle: int) -> Any:
+    """Swaps the 16-byte chunks within each `swizzle` bytes, by the address's bits from 7 up."""
+    return offset ^ (offset >> 3 & (swizzle - CHUNK_BYTES) // type.bytes) if swizzle else offset
+
+
+def shared(type: Type, *shape: int, swizzle: int = 0, align: int = SHARED_ALIGNMENT) -> Array:
+    """An uninitialised row-major array that all units of a cube see. A `swizzle` spreads columns over the banks."""
+    array = Array(f"shared{len(builder().shared)}", type, *_dense_layout(type, shape), "shared", swizzle)
+    if swizzle not in SWIZZLES or (swizzle and array.size * type.bytes % swizzle):
+        raise ValueError(f"a swizzle is 32, 64 or 128 bytes, and divides the array's size: not {swizzle}")
+    if align & (align - 1) or not 0 < align <= _MAX_ALIGNMENT:
+        raise ValueError(f"an alignment is a power of two up to {_MAX_ALIGNMENT}, not {align}")
+    builder().share(array, max(align, 8 * swizzle))  # the pattern repeats after 8 rows
     return array
 
 
 def local(type: Type, *shape: int) -> Array:
     """An uninitialised row-major array of one unit's own."""
-    array = _dense(f"local{len(builder().locals)}", type, shape)
+    array = Array(f"local{len(builder().locals)}", type, *_dense_layout(type, shape), "local")
     builder().locals.append(array)
     if sum(each.size * each.type.bytes for each in builder().locals) > _MAX_LOCAL_BYTES:
         raise ValueError(f"local arrays may hold {_MAX_LOCAL_BYTES} bytes in all; use a shared array")
     return array
 
 
-def _dense(name: str, type: Type, shape: tuple[int, ...]) -> Array:
+def _dense_layout(type: Type, shape: tuple[int, ...]) -> tuple[tuple, tuple]:
     if not isinstance(type, Type) or type.width > 1:
         raise TypeError(f"an array holds a scalar type such as cubejit.f32, not {type!r}")
     shape = tuple(map(index, shape))
     if min(shape, default=0) < 1:
         raise ValueError(f"an array needs sizes of 1 or more, not {shape}")
-    return Array(name, type, shape, tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape))))
+    return shape, tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
 def _as_tuple(indices: Any) -> tuple:

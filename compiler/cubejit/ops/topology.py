@@ -8,16 +8,43 @@ from cubejit.ir.types import i64
 from cubejit.target import PLANE_DIM
 
 __all__ = [
-    "ABSOLUTE_POS", "ABSOLUTE_POS_X", "ABSOLUTE_POS_Y", "ABSOLUTE_POS_Z",
-    "CUBE_COUNT", "CUBE_COUNT_X", "CUBE_COUNT_Y", "CUBE_COUNT_Z",
-    "CUBE_DIM", "CUBE_DIM_X", "CUBE_DIM_Y", "CUBE_DIM_Z",
-    "CUBE_POS", "CUBE_POS_X", "CUBE_POS_Y", "CUBE_POS_Z",
-    "PLANE_DIM", "PLANE_POS",
-    "UNIT_POS", "UNIT_POS_PLANE", "UNIT_POS_X", "UNIT_POS_Y", "UNIT_POS_Z",
-    "sync_cube", "sync_plane", "unroll",
+    "ABSOLUTE_POS",
+    "ABSOLUTE_POS_X",
+    "ABSOLUTE_POS_Y",
+    "ABSOLUTE_POS_Z",
+    "CUBE_CLUSTER_DIM",
+    "CUBE_CLUSTER_DIM_X",
+    "CUBE_CLUSTER_DIM_Y",
+    "CUBE_CLUSTER_DIM_Z",
+    "CUBE_COUNT",
+    "CUBE_COUNT_X",
+    "CUBE_COUNT_Y",
+    "CUBE_COUNT_Z",
+    "CUBE_DIM",
+    "CUBE_DIM_X",
+    "CUBE_DIM_Y",
+    "CUBE_DIM_Z",
+    "CUBE_POS",
+    "CUBE_POS_CLUSTER",
+    "CUBE_POS_CLUSTER_X",
+    "CUBE_POS_CLUSTER_Y",
+    "CUBE_POS_CLUSTER_Z",
+    "CUBE_POS_X",
+    "CUBE_POS_Y",
+    "CUBE_POS_Z",
+    "PLANE_DIM",
+    "PLANE_POS",
+    "UNIT_POS",
+    "UNIT_POS_PLANE",
+    "UNIT_POS_X",
+    "UNIT_POS_Y",
+    "UNIT_POS_Z",
+    "sync_cube",
+    "sync_plane",
+    "unroll",
 ]  # fmt: skip
 
-# Each position's definition. It may use those before it, and the cube's dimensions as {x}, {y} and {z}.
+# Each position's definition. It may use those before it, the cube's dimensions as {x}, {y} and {z}, and {cluster}.
 POSITIONS: list[Op] = []
 
 
@@ -46,11 +73,21 @@ ABSOLUTE_POS_X, ABSOLUTE_POS_Y, ABSOLUTE_POS_Z = (
 ABSOLUTE_POS = _position(
     "ABSOLUTE_POS", "ABSOLUTE_POS_X + CUBE_COUNT_X * {x} * (ABSOLUTE_POS_Y + CUBE_COUNT_Y * {y} * ABSOLUTE_POS_Z)"
 )
+CUBE_CLUSTER_DIM_X, CUBE_CLUSTER_DIM_Y, CUBE_CLUSTER_DIM_Z = (
+    _position(f"CUBE_CLUSTER_DIM_{axis}", f"{{cluster[{index}]}}") for index, axis in enumerate("XYZ")
+)
+CUBE_CLUSTER_DIM = _position("CUBE_CLUSTER_DIM", "{cluster[0]} * {cluster[1]} * {cluster[2]}")
+CUBE_POS_CLUSTER_X, CUBE_POS_CLUSTER_Y, CUBE_POS_CLUSTER_Z = (
+    _position(f"CUBE_POS_CLUSTER_{axis}", f"CUBE_POS_{axis} % CUBE_CLUSTER_DIM_{axis}") for axis in "XYZ"
+)
+CUBE_POS_CLUSTER = _position(
+    "CUBE_POS_CLUSTER", "CUBE_POS_CLUSTER_X + {cluster[0]} * (CUBE_POS_CLUSTER_Y + {cluster[1]} * CUBE_POS_CLUSTER_Z)"
+)
 PLANE_POS = _position("PLANE_POS", f"UNIT_POS / {PLANE_DIM}")
 UNIT_POS_PLANE = _position("UNIT_POS_PLANE", f"UNIT_POS % {PLANE_DIM}")
 
-_SYNC_CUBE = Op("sync_cube", cpu="WAIT(FOR_CUBE);", cuda="__syncthreads();")
-_SYNC_PLANE = Op("sync_plane", cpu="WAIT(FOR_PLANE);", cuda="__syncwarp();")
+_SYNC_CUBE = Op("sync_cube", cpu="WAIT(FOR_CUBE);", cuda="__syncthreads();", model="sim::sync(sim::CUBE);")
+_SYNC_PLANE = Op("sync_plane", cpu="WAIT(FOR_PLANE);", cuda="__syncwarp();", model="sim::sync(sim::PLANE);")
 
 
 def sync_cube() -> None:

@@ -27,12 +27,20 @@ struct NumpyArray {
 };
 
 struct TensorSlot {
-    int offset, element_bytes, rank, is_written;  // a rank of -1: any, and the layout is not passed
+    int offset, element_bytes, rank, is_written, alignment;  // a rank of -1: any, and the layout is not passed
 };
 
 enum Status { RAN, OTHER_ARRAYS, OUT_OF_MEMORY };
 const int ALIGNED = 0x100, WRITEABLE = 0x400;
 const double TINY = 4096;  // elements: handing over the GIL could take a thousand times as long as the work
+
+// Any address will do, unless the kernel has atomics. Strides must be whole elements; NumPy's flag lets complex
+// arrays off with half of one.
+INLINE bool suits(const NumpyArray* array, const TensorSlot& slot) {
+    for (int axis = 0; axis < array->rank; axis++)
+        if (array->shape[axis] > 1 && array->strides[axis] & (slot.element_bytes - 1)) return false;
+    return !((i64)array->data & (slot.alignment - 1));
+}
 
 // `dtypes` is bytes that hold the address of each tensor's data type.
 // `given` is the packed cube counts and scalars, the number of threads, then the arrays.
@@ -48,7 +56,8 @@ INLINE Status enter(Object* dtypes, Object* const* given, long count, i64 scalar
         const TensorSlot& slot = slots[index];
         const NumpyArray* array = (const NumpyArray*)((char*)given[2 + index] + python.header_bytes);
         if (((Object* const*)array)[-1] != python.array_class || array->dtype != dtype[index]) return OTHER_ARRAYS;
-        if (!(array->flags & ALIGNED) || (slot.is_written && !(array->flags & WRITEABLE))) return OTHER_ARRAYS;
+        if (slot.is_written && !(array->flags & WRITEABLE)) return OTHER_ARRAYS;
+        if ((!(array->flags & ALIGNED) || slot.element_bytes > 4) && !suits(array, slot)) return OTHER_ARRAYS;
         if (slot.rank >= 0 && slot.rank != array->rank) return OTHER_ARRAYS;
         i64* words = (i64*)((char*)&arguments + slot.offset);
         words[0] = (i64)array->data;

@@ -1,0 +1,171 @@
+// Units are fibers that run until they must wait. A vector clock for each says what it has been ordered after.
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <ucontext.h>
+
+#include <map>
+#include <vector>
+
+namespace sim {
+using std::vector;
+
+const Position* here;
+int site;
+const unsigned char POISON = 0xff;  // NaN in most floats
+
+// An entry for each agent of the cluster: its units, then its barriers, which own the copies that complete on them.
+using Clock = vector<u32>;
+
+static __attribute__((optimize("O3"))) void join(Clock& clock, const Clock& other) {
+    u32* ours = clock.data();
+    const u32* theirs = other.data();
+    for (size_t at = 0, count = other.size(); at < count; at++) ours[at] = ours[at] < theirs[at] ? theirs[at] : ours[at];
+}
+
+struct Group;
+struct Barrier;
+
+struct Unit {
+    Position position;
+    int agent, site;
+    bool has_ended;
+    Clock clock;
+    const u64* watched;  // it sleeps until this is no longer `seen`
+    u64 seen;
+    Group* group;  // where it waits
+    Barrier* barrier;
+    int idle_polls;  // atomics in a row that changed nothing
+    jmp_buf context;
+
+    // What it does from now on is news to all who have its clock.
+    void tick() { clock[agent]++; }
+};
+
+struct Group {
+    const char* name;
+    int size;
+    bool is_strict;  // all must come, to the same operation. Otherwise any will do, and units that ended count
+    vector<Unit*> waiting;
+    u64 meetings;
+    vector<char> mailboxes[2];  // a unit is at most one meeting ahead
+};
+
+struct Report {
+    int fault, site, other_site;
+    char message[500];
+};
+
+static Report* report;
+static jmp_buf scheduler;
+static vector<Unit> units;
+static Unit* self;
+static int cube_size, cluster_size;
+static u32 cluster_serial;
+enum Jump { STARTED, YIELDED, FAILED };
+
+const int NAMED_BARRIERS = 16;
+struct CubeGroups {
+    vector<Group> planes, plane_syncs, warpgroups;
+    Group all, named[NAMED_BARRIERS];
+};
+static vector<CubeGroups> groups;
+static Group whole_cluster;
+
+void fail(Fault fault, const char* format, ...) {
+    const Dim3& cube = here->cube;
+    int length = sprintf(report->message, "unit %d of cube (%u, %u, %u) ", here->index, cube.x, cube.y, cube.z);
+    va_list rest;
+    va_start(rest, format);
+    vsnprintf(report->message + length, sizeof report->message - length, format, rest);
+    va_end(rest);
+    report->fault = fault, report->site = site;
+    _longjmp(scheduler, FAILED);
+}
+
+static void become(Unit& unit) { self = &unit, here = &unit.position, site = unit.site; }
+
+static __attribute__((noinline)) void yield() {
+    self->site = site;
+    if (!_setjmp(self->context)) _longjmp(scheduler, YIELDED);
+}
+
+static void sleep_until_change(const u64& counter) {
+    self->watched = &counter, self->seen = counter;
+    yield();
+    self->watched = nullptr;
+}
+
+static void release_if_full(Group& group, bool orders) {
+    if (group.waiting.empty() || int(group.waiting.size()) < group.size) return;
+    if (orders) {
+        Clock known = group.waiting[0]->clock;
+        for (Unit* unit : group.waiting) join(known, unit->clock);
+        for (Unit* unit : group.waiting) unit->clock = known, unit->tick();
+    }
+    for (Unit* unit : group.waiting) unit->group = nullptr;
+    group.waiting.clear();
+    group.meetings++;
+}
+
+static void attend(Group& group, bool orders) {
+    if (group.is_strict && !group.waiting.empty() && group.waiting[0]->site != site) {
+        report->other_site = group.waiting[0]->site;
+        fail(DIVERGENCE, "waits for its %s here, and unit %d elsewhere", group.name, group.waiting[0]->position.index);
+    }
+    group.waiting.push_back(self);
+    self->group = &group;
+    release_if_full(group, orders);
+    if (self->group) sleep_until_change(group.meetings);
+}
+
+static Group& group_of(Scope scope, bool orders) {
+    CubeGroups& cube = groups[here->rank];
+    if (scope == PLANE) return (orders ? cube.plane_syncs : cube.planes)[here->index / 32];
+    return scope == WARPGROUP ? cube.warpgroups[here->index / 128] : scope == CUBE ? cube.all : whole_cluster;
+}
+
+void meet(Scope scope) { attend(group_of(scope, false), false); }
+void sync(Scope scope) { attend(group_of(scope, true), true); }
+
+void sync_named(int name, int count) {
+    if (name < 1 || name >= NAMED_BARRIERS) fail(MISUSE, "names barrier %d; there are 1 to 15", name);
+    Group& group = groups[here->rank].named[name];
+    if (!group.waiting.empty() && group.size != count)
+        fail(DIVERGENCE, "waits for %d units at barrier %d, and others for %d", count, name, group.size);
+    group.name = "named barrier", group.size = count;
+    attend(group, true);
+}
+
+void* mailbox(i64 bytes) {
+    Group& plane = group_of(PLANE, false);
+    vector<char>& box = plane.mailboxes[plane.meetings % 2];
+    if (plane.waiting.empty()) box.assign(bytes, POISON);
+    else if (i64(box.size()) < bytes) meet(PLANE);  // the others are at another operation, which this reports
+    return box.data();
+}
+
+static void end_unit() {
+    self->has_ended = true;
+    for (Scope scope : {PLANE, CLUSTER}) {
+        group_of(scope, true).size--;
+        release_if_full(group_of(scope, true), true);
+    }
+}
+
+static void reset_groups() {
+    auto split = [](const char* name, int size, bool is_strict) {
+        vector<Group> parts;
+        for (int left = cube_size; left > 0; left -= size) parts.push_back({name, left < size ? left : size, is_strict});
+        return parts;
+    };
+    CubeGroups fresh = {split("plane", 32, true), split("plane", 32, false), split("warpgroup", 128, true)};
+    fresh.all = {"cube", cube_size, true};
+    groups.assign(cluster_size, fresh);
+    whole_cluster = {"cluster", cube_size * cluster_size, false};
+}
+
+}  // namespace sim

@@ -1,0 +1,60 @@
+"""out = a @ b.T on tensor cores, for sm_80 and later: cp.async fills stages, ldmatrix reads them, mma multiplies."""
+
+import cubejit as cj
+
+DEPTH = 32  # of a stage: its rows are 64 bytes
+CHUNK = 8  # halves in one 16-byte copy
+PLANES = 2, 2  # down and across a cube's block
+
+
+def matmul(a, b, out, block=(128, 128), stages=3):
+    """a and b are row-major f16 or bf16, and k is a multiple of 8."""
+    if a.shape[1] % CHUNK:
+        raise cj.Unsupported(f"needs rows of whole {CHUNK}-element chunks")
+    cubes = [-(-size // side) for size, side in zip(out.shape, block, strict=True)]
+    multiply.launch(a, b, out, block, stages, cubes=cubes, units=PLANES[0] * PLANES[1] * cj.PLANE_DIM)
+
+
+@cj.kernel
+def multiply(a: cj.Tensor, b: cj.Tensor, out: cj.Tensor, block: cj.comptime, stages: cj.comptime[int]):
+    top, left = cj.CUBE_POS_X * block[0], cj.CUBE_POS_Y * block[1]
+    a_stages, b_stages = [cj.shared(a.type, stages, side, DEPTH, swizzle=64) for side in block]
+    rows, columns = block[0] // PLANES[0], block[1] // PLANES[1]
+    my_top, my_left = cj.PLANE_POS // PLANES[1] * rows, cj.PLANE_POS % PLANES[1] * columns
+    sums = [[cj.f32.line(4)(0) for _ in range(columns // 8)] for _ in range(rows // 16)]
+    lane = cj.UNIT_POS_PLANE
+
+    # The first rounds only fetch. Copies past the end of k read nothing, so every round commits a group.
+    for step in range(1 - stages, (a.shape[1] + DEPTH - 1) // DEPTH):
+        cj.wait_copies(stages - 2)
+        cj.sync_cube()
+        fetch(a_stages, a, top, step + stages - 1)
+        fetch(b_stages, b, left, step + stages - 1)
+        cj.commit_copies()
+        if step >= 0:
+            stage = cj.u32(step) % stages
+            for k in cj.unroll(0, DEPTH, 16):
+                a_row, a_k = my_top + lane % 16, k + lane // 16 * 8
+                b_row, b_k = my_left + lane % 8, k + lane // 8 % 2 * 8
+                lefts = [cj.ldmatrix(a_stages.at(stage, a_row + at, a_k)) for at in range(0, rows, 16)]
+                rights = [cj.ldmatrix(b_stages.at(stage, b_row + at, b_k), 2) for at in range(0, columns, 8)]
+                sums = [[cj.mma(x, y, sums[i][j]) for j, y in enumerate(rights)] for i, x in enumerate(lefts)]
+
+    for half in cj.unroll(2):
+        row, column = cj.mma_position("c", cj.f32, 2 * half)
+        row, column = top + my_top + row, left + my_left + column
+        for i, fragments in enumerate(sums):
+            start = out.offset(row + 16 * i, column)
+            room = cj.select(row + 16 * i < out.shape[0], out.shape[1] - column, 0)
+            for j, fragment in enumerate(fragments):
+                out.store(start + 8 * j, cj.line([fragment[2 * half], fragment[2 * half + 1]]), room - 8 * j)
+
+
+def fetch(stages, matrix, top, step):
+    """Starts to copy a slice of k, with zeros past the matrix's edges."""
+    count, rows, _ = stages.shape
+    row, k = cj.UNIT_POS // (DEPTH // CHUNK), cj.UNIT_POS % (DEPTH // CHUNK) * CHUNK
+    stage, column = cj.u32(step) % count, step * DEPTH + k
+    for at in range(0, rows, PLANES[0] * PLANES[1] * cj.PLANE_DIM * CHUNK // DEPTH):
+        present = cj.select(top + row + at < matrix.shape[0], matrix.shape[1] - column, 0)
+        cj.copy_async(stages.at(stage, row + at, k), matrix.at(top + row + at, column), CHUNK, present)
