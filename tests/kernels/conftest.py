@@ -3,6 +3,7 @@ import pytest
 
 import cubejit as cj
 from cubejit import arrays, hooks
+from cubejit.cpu import host
 
 
 @pytest.fixture(params=["cpu", "cuda families on the cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
@@ -13,7 +14,7 @@ def results(request):
     def run(tunables, *args, every_config=on_gpu, **kwargs):
         found, args = {}, [_on_gpu(arg) if on_gpu and arrays.library(arg) else arg for arg in args]
         for name, tunable in tunables.tunables.items():
-            for config in list(tunable.space)[0 if every_config else -1 :] if tunable.device == kind else []:
+            for config in list(tunable.space)[0 if every_config else -1 :] if tunable.device in (kind, None) else []:
                 try:
                     result = tunable.bound(config)(*args, **kwargs)
                     found[f"{name} {config}"] = result.get() if on_gpu else result
@@ -47,6 +48,13 @@ def cubins(monkeypatch):
     monkeypatch.setattr(cj.Launch, "run", compile_for_all)
     monkeypatch.setattr(hooks, "before_launch", lambda *launch: False)
     return images
+
+
+@pytest.fixture
+def five_threads():
+    token = host.thread_limit.set(5)
+    yield
+    host.thread_limit.reset(token)
 
 
 @pytest.fixture

@@ -35,3 +35,9 @@ def test_a_vector_has_the_key_of_a_row():
 def test_reduce_key():
     key = ReduceAutotuneKey("f16", "i64", "f32", 4, False, 16, 64)
     assert cubeops.reduce.key(np.ones((3, 12, 7), "f2"), "argmax", -2) == ("argmax", key)
+
+
+def test_an_axis_of_one_element_is_contiguous_only_with_a_stride_of_one():
+    assert [
+        cubeops.reduce.key(np.ones(shape), "sum", shape.index(1))[1].axis_is_contiguous for shape in [(1, 9), (9, 1)]
+    ] == [False, True]

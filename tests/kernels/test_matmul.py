@@ -3,7 +3,6 @@ import numpy as np
 import pytest
 
 import cubeops
-from cubejit.cpu import host
 
 BF16 = ml_dtypes.bfloat16
 
@@ -50,8 +49,8 @@ def test_other_types(results, random):
 
 @pytest.mark.parametrize(("left", "right"), [("f2", "f2"), (BF16, BF16), ("f4", "f8"), ("i4", "i2")])
 def test_result_types(random, left, right):
-    a, b = random(300, 800, dtype=left), random(800, 400, dtype=right)
-    check({"default": cubeops.matmul(a, b)}, a, b)
+    a, b = random(270, 800, dtype=left), random(800, 400, dtype=right)
+    check({"default": cubeops.matmul(a, b), "vendor": cubeops.matmul.tunables["vendor"].function(a, b)}, a, b)
 
 
 @pytest.mark.parametrize(
@@ -86,13 +85,22 @@ def test_nan_stays_in_its_row_and_column(results, random):
         np.testing.assert_array_equal(np.isfinite(got), np.isfinite(a @ b))
 
 
-def test_threads_give_the_same_result(random):
-    a, b = random(270, 300), random(300, 500)
-    token = host.thread_limit.set(5)
-    try:
-        check({"default": cubeops.matmul(a, b)}, a, b)
-    finally:
-        host.thread_limit.reset(token)
+@pytest.mark.parametrize(("m", "k", "n"), [(270, 300, 500), (37, 30001, 75), (9, 2001, 401), (100_001, 3, 3)])
+def test_threads_share_rows_columns_or_k(five_threads, random, m, k, n):
+    a, b = random(m, k), random(k, n)
+    check({"default": cubeops.matmul(a, b)}, a, b)
+
+
+def test_parts_of_k_are_added_before_they_are_rounded(five_threads):
+    a = np.repeat(np.array([1, -1], "f2"), 400_000)
+    assert cubeops.matmul(a, np.ones_like(a)) == 0
+
+
+def test_tiny_products_keep_to_their_own_rows(random):
+    for rows, k, n in (1, 3, 3), (2, 4, 3), (50, 3, 4), (50, 3, 3):
+        a, b = random(2, rows, k), random(2, k, n)
+        a[1, 0, 0] = np.nan
+        np.testing.assert_allclose(cubeops.matmul(a, b), a @ b, atol=1e-5)
 
 
 def test_other_kinds_of_array(random):
@@ -100,7 +108,8 @@ def test_other_kinds_of_array(random):
     misaligned = np.frombuffer(b"\0" + a.tobytes(), "f4", offset=1).reshape(a.shape)
     check({"misaligned": cubeops.matmul(misaligned, b), "swapped": cubeops.matmul(a, b.astype(">f4"))}, a, b)
     torch = pytest.importorskip("torch")
-    check({"torch": cubeops.matmul(torch.from_numpy(a), torch.from_numpy(b)).numpy()}, a, b)
+    for function in cubeops.matmul, cubeops.matmul.tunables["vendor"].function:
+        check({"torch": function(torch.from_numpy(a), torch.from_numpy(b).requires_grad_()).numpy()}, a, b)
 
 
 @pytest.mark.parametrize(("left", "right"), [((), (3,)), ((2, 3), (4, 2)), ((2, 3, 3), (3, 3, 3))])

@@ -5,6 +5,7 @@ import pytest
 import cubeops
 
 OPS = "sum", "prod", "mean", "min", "max", "argmin", "argmax"
+VENDOR = cubeops.reduce.tunables["vendor"].function
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 
@@ -31,7 +32,7 @@ def with_traps(x):
 @pytest.mark.parametrize("op", ["mean", "min", "argmax"])
 def test_each_family(results, random, op):
     x = with_traps(random(21, 2500))
-    for array, axis in (x, 1), (x.T.copy(), 0), (random(70, 5), -1):
+    for array, axis in (x, 1), (x.T.copy(), 0), (x[:, -100:].copy(), -1):
         check(results(cubeops.reduce, array, op, axis), array, op, axis)
 
 
@@ -66,7 +67,21 @@ def test_operations_on_each_axis(random, op):
 def test_types(random, dtype, op):
     x = random(70, 5000, dtype="i1").astype(dtype)
     for axis in (0, 1):
-        check({"default": cubeops.reduce(x, op, axis)}, x, op, axis)
+        check({"default": cubeops.reduce(x, op, axis), "vendor": VENDOR(x, op, axis)}, x, op, axis)
+
+
+@pytest.mark.parametrize("op", ["mean", "argmax"])
+def test_threads_share_one_output(five_threads, random, op):
+    x = random(3, 300_001).round(0)  # so that each part has the maximum
+    x[1, 200_000::50_000], x[2] = np.nan, -np.inf
+    for array, axis in (x.clip(max=2), 1), (x.T.copy(), 0):
+        check({"default": cubeops.reduce(array, op, axis)}, array, op, axis)
+
+
+@pytest.mark.parametrize("op", ["argmax", "min"])
+def test_the_first_deciding_bool(op):
+    x = np.triu(np.ones((201, 200), bool)) ^ (op == "min")
+    check({"default": cubeops.reduce(x, op, 1)}, x, op, 1)
 
 
 @pytest.mark.parametrize("op", ["sum", "argmin"])
@@ -100,7 +115,8 @@ def test_empty_axes_and_bad_arguments():
 
 def test_a_tensor_gives_a_tensor():
     torch = pytest.importorskip("torch")
-    assert torch.equal(cubeops.reduce(torch.eye(9), "argmax", 1), torch.arange(9))
+    for function in cubeops.reduce, VENDOR:
+        assert torch.equal(function(torch.eye(9), "argmax", 1), torch.arange(9))
 
 
 @pytest.mark.parametrize("dtype", ["f2", "i4"])

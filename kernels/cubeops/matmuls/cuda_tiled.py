@@ -31,7 +31,7 @@ def shared_matmul(
     tile: cj.comptime[tuple[int, int]],
     depth: cj.comptime[int],
 ) -> None:
-    a, b, out, rows, columns = grid.block(problem, first, second, result)
+    a, b, out, rows, columns, steps = grid.block(problem, first, second, result)
     type, units = problem.accumulator, block[0] * block[1] // (tile[0] * tile[1])
     # Both stages have k as their rows. The padding spreads a column over the banks, and keeps lines aligned.
     pitches = [size + _LINE_BYTES // type.bytes for size in block]
@@ -40,9 +40,9 @@ def shared_matmul(
     b_width, my_columns = _lines_of_unit(cj.UNIT_POS_X, block[1], tile[1], type)
 
     totals = zeros(type.line(b_width), tile[0], len(my_columns))
-    for start in range(0, problem.k, depth):
-        _stage(a.at(0, start).transposed, problem.k - start, rows, a_stage, (depth, block[0]), units)
-        _stage(b.at(start, 0), problem.k - start, columns, b_stage, (depth, block[1]), units)
+    for start in range(0, steps, depth):
+        _stage(a.at(0, start).transposed, steps - start, rows, a_stage, (depth, block[0]), units)
+        _stage(b.at(start, 0), steps - start, columns, b_stage, (depth, block[1]), units)
         cj.sync_cube()
         for step in range(depth):
             factors = [factor for row in my_rows for factor in a_stage.load(step, row, a_width)]

@@ -1,47 +1,53 @@
 """The family and config for a call that was never tuned."""
 
 import cubejit as cj
-from cubeops.matmuls import cpu_dots, cpu_tiled, cuda_tiled
+from cubeops.matmuls import cpu_dots, cpu_tiled, cpu_tiny, cuda_tiled
 from cubeops.matmuls.problem import Problem
 from cubeops.parts import host
-from cubeops.parts.operands import round_up
+from cubeops.parts.plans import Plan
 
-_CACHED_BYTES = 128 << 10  # a b this small is as quick to read in place as from a copy
+_SMALL_BYTES = 256 << 10  # a b this small is as quick to read in place as from a copy
 _PACKED_BYTES = 576 << 10  # about half of a second-level cache
+_UNCACHED_BYTES = 16 << 20
+_CLASHING_PITCH = 8192  # bytes: rows a multiple of this apart fall on a few sets of each cache
 
 
-def on_cpu(problem: Problem, threads: int) -> cj.Launch:
-    if problem.n < min(problem.m, 8) and (problem.k >= 8 * problem.n or problem.a.order != "rows"):
-        problem = problem.transposed  # lines run along n, and would be mostly empty
-    m, n, k, type = problem.m, problem.n, problem.k, problem.accumulator
-    if cpu_dots.applies(problem) and m <= 4 and k >= 8 * m:
+def on_cpu(problem: Problem, threads: int) -> Plan:
+    if cpu_tiny.applies(problem):
+        return cpu_tiny.tiny(problem, threads)
+    _, m, n, k = problem.rough
+    if n < min(m, 8) and (k >= 8 * n or problem.a.order != "rows"):
+        problem, m, n = problem.transposed, n, m  # lines run along n, and would be mostly empty
+    if cpu_dots.applies(problem) and (k >= 8 * m if m <= 4 else m <= 16 and k >= 256):
         return cpu_dots.dots(problem, threads, rows=4, columns=8)
     if problem.b.order == "columns" and m <= 64 and n >= 4 * m and k >= 256:  # transpose the small one
         return cpu_tiled.packed(problem.transposed, threads, lines=4, depth=768, columns=192)
 
-    lines = _least_padding(n, host.line_width(type))
-    if problem.b.order == "rows" and (m <= 32 or (problem.types[1] is type and k * n * type.bytes <= _CACHED_BYTES)):
-        lines, depth = (8, 32) if m == 1 and n > 256 else (lines, 512)
-        return cpu_tiled.streamed(problem, threads, lines=lines, depth=depth, columns=4096)
+    type, lines = problem.accumulator, _lines(m, n, problem.accumulator)
+    if problem.b.order == "rows" and (m <= 32 or (problem.types[1] is type and k * n * type.bytes <= _SMALL_BYTES)):
+        pitch = problem.b.row * problem.types[1].bytes
+        is_shallow = pitch >= 2048 and (problem.k * pitch > _UNCACHED_BYTES or not pitch % _CLASHING_PITCH)
+        return cpu_tiled.streamed(problem, threads, lines=lines, depth=32 if is_shallow else 512, columns=8192)
     # Deep blocks pass over the result less often, and wide ones copy a less often, if it must be copied.
     depth = 768 if problem.a.order == "rows" and problem.types[0] is type else 192
-    columns = _PACKED_BYTES // type.bytes // max(min(depth, k), 192)
-    return cpu_tiled.packed(problem, threads, lines=lines, depth=depth, columns=columns)
+    columns = _PACKED_BYTES // type.bytes // max(min(depth, problem.k), 192)
+    return cpu_tiled.packed(problem, threads, lines=min(lines, 4), depth=depth, columns=columns)
 
 
-def _least_padding(columns: int, width: int) -> int:
-    """The lines of a tile. With 16 registers, 4 lines leave too few for the rows."""
-    choices = (3, 4) if host.accumulator_registers() >= 24 else (2, 3)
-    if columns > 32 * width:
-        return choices[0]
-    return min(choices, key=lambda lines: round_up(columns, lines * width))
+def _lines(m: int, n: int, type: cj.Type) -> int:
+    """Of a tile. A narrow result is likely to be a power of 2 wide."""
+    registers = host.accumulator_registers()
+    if m <= 2:
+        return 8 if 8 * m <= registers else 4
+    return 3 if n > 8 * host.line_width(type) else 4 if registers >= 24 else 2
 
 
 def on_cuda(problem: Problem, threads: int) -> cj.Launch:
-    if problem.n < min(problem.m, 32):
-        problem = problem.transposed
-    if problem.m <= 16:
+    _, m, n, _ = problem.rough
+    if n < min(m, 32):
+        problem, m, n = problem.transposed, n, m
+    if m <= 16:
         return cuda_tiled.tiled(problem, threads, block=(16, 32), tile=(2, 2), depth=32)
-    if problem.m * problem.n >= 1 << 21 and problem.accumulator.bits == 32:
+    if m * n >= 1 << 21 and problem.accumulator.bits == 32:
         return cuda_tiled.tiled(problem, threads, block=(128, 128), tile=(8, 8), depth=16)
     return cuda_tiled.tiled(problem, threads, block=(64, 64), tile=(4, 4), depth=16)

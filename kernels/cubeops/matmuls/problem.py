@@ -6,10 +6,20 @@ import numpy as np
 
 import cubejit as cj
 from cubejit.dtypes import numpy_dtype
+from cubeops.matmuls.key import MatmulAutotuneKey
 from cubeops.parts import axes
 from cubeops.parts.axes import Axis
 from cubeops.parts.matrix import Matrix, Strides
 from cubeops.parts.operands import Operand, dense_strides
+
+
+class Rough(NamedTuple):
+    """The sizes as far as the key knows them. Only these may decide what is comptime."""
+
+    batches: int
+    m: int
+    n: int
+    k: int
 
 
 class Problem(NamedTuple):
@@ -22,21 +32,23 @@ class Problem(NamedTuple):
     b: Strides
     out: Strides
     batches: tuple[Axis, ...]  # with the strides of a, b and out
+    rough: Rough
     types: cj.comptime[tuple[cj.Type, cj.Type, cj.Type]]
     swapped: cj.comptime[bool] = False  # a is the call's second operand, and b its first
+    parts: int = 1  # of k, each with a result of its own
 
     @property
     def accumulator(self) -> cj.Type:
-        out = self.types[2]
-        return out if out.bits >= 32 else cj.f32 if out.is_float else cj.i32
+        return accumulator_type(self.types[2])
 
     @property
     def transposed(self) -> "Problem":
         """The same product, as out.T = b.T @ a.T."""
         a, b, out = ((strides.column, strides.row) for strides in (self.b, self.a, self.out))
         batches = tuple(Axis(size, (second, first, third)) for size, (first, second, third) in self.batches)
-        first, second, third = self.types
-        return _problem(self.n, self.m, self.k, a, b, out, batches, (second, first, third), not self.swapped)
+        rough = self.rough._replace(m=self.rough.n, n=self.rough.m)
+        types = self.types[1], self.types[0], self.types[2]
+        return _problem(self.n, self.m, self.k, a, b, out, batches, rough, types, not self.swapped)
 
     def views(self, first: cj.Array, second: cj.Array, out: cj.Array, batch: Any) -> tuple[Matrix, Matrix, Matrix]:
         """In a kernel: a, b and out of one batch, from the call's arrays."""
@@ -63,6 +75,10 @@ def result_type(a: cj.Type, b: cj.Type) -> cj.Type:
     return cj.type_of(np.result_type(*(numpy_dtype("f32" if type is cj.bf16 else type.name) for type in (a, b))))
 
 
+def accumulator_type(result: cj.Type) -> cj.Type:
+    return result if result.bits >= 32 else cj.f32 if result.is_float else cj.i32
+
+
 def as_matrices(a: Operand, b: Operand) -> tuple[Operand, Operand]:
     """With equal ranks of 2 or more: a vector on the left is a row, and one on the right a column."""
     for index, operand in enumerate((a, b)):
@@ -78,6 +94,12 @@ def _with_rank(operand: Operand, rank: int) -> Operand:
     shape, strides, type = operand
     missing, span = rank - len(shape), max(size * abs(stride) for size, stride in zip(shape, strides, strict=True))
     return Operand((1,) * missing + shape, (span,) * missing + strides, type)
+
+
+def key_of(a: Operand, b: Operand) -> MatmulAutotuneKey:
+    """Of two matrices."""
+    inputs = a.type.name if a.type is b.type else f"{a.type}, {b.type}"
+    return MatmulAutotuneKey.generate(a.shape, b.shape, a.strides, b.strides, inputs, result_type(a.type, b.type).name)
 
 
 def describe(lhs: Operand, rhs: Operand) -> tuple[Problem, tuple[int, ...]]:
@@ -99,5 +121,14 @@ def describe(lhs: Operand, rhs: Operand) -> tuple[Problem, tuple[int, ...]]:
     a_row = a.strides[-2]
     if (last := with_rows[-1]).strides[1:] == (0, n) and m:
         m, a_row, batches = last.size, last.strides[0], axes.merged(with_rows[:-1], 3)
+    # The key does not say which operand is broadcast. It is usually b, a weight, and then the batches are rows.
+    key = key_of(a, b)
+    rough = Rough(1, key.m * key.batch, key.n, key.k) if key.broadcast else Rough(key.batch, key.m, key.n, key.k)
+    a_strides, b_strides = _usual_strides(m, k, a_row, a.strides[-1]), _usual_strides(k, n, *b.strides[-2:])
     types = a.type, b.type, out.type
-    return _problem(m, n, k, (a_row, a.strides[-1]), b.strides[-2:], (n, 1), batches, types), shape
+    return _problem(m, n, k, a_strides, b_strides, (n, 1), axes.padded(batches), rough, types), shape
+
+
+def _usual_strides(rows: int, columns: int, row: int, column: int) -> tuple[int, int]:
+    """A key does not tell a single row from a transposed column, so they must not differ here."""
+    return (columns, 1) if rows == column == 1 else (row, column)

@@ -4,36 +4,29 @@ from typing import Any
 
 import cubefarm as cf
 from cubejit.arrays import Array
-from cubejit.dtypes import numpy_dtype
 from cubeops.matmuls import cpu_dots, cpu_tiled, cuda_tiled, heuristics
+from cubeops.matmuls.cpu_tiny import tiny
 from cubeops.matmuls.key import MatmulAutotuneKey
-from cubeops.matmuls.problem import as_matrices, describe, result_type
+from cubeops.matmuls.problem import as_matrices, key_of
 from cubeops.matmuls.run import run
-from cubeops.parts.operands import Operand, array_module, as_array
+from cubeops.matmuls.vendor import product, widened
+from cubeops.parts.operands import Operand, as_array
 
 
 def key(a: Array, b: Array) -> MatmulAutotuneKey:
-    lhs, rhs = as_matrices(Operand.of(as_array(a)), Operand.of(as_array(b)))
-    inputs = lhs.type.name if lhs.type is rhs.type else f"{lhs.type}, {rhs.type}"
-    output = result_type(lhs.type, rhs.type).name
-    return MatmulAutotuneKey.generate(lhs.shape, rhs.shape, lhs.strides, rhs.strides, inputs, output)
+    return key_of(*as_matrices(Operand.of(as_array(a)), Operand.of(as_array(b))))
 
 
-def reference(a: Array, b: Array) -> Array:
-    """NumPy's or CuPy's product, in the accumulator's type: neither has a fast one for halves."""
-    problem, _ = describe(Operand.of(a), Operand.of(b))
-    wide = numpy_dtype(problem.accumulator.name)
-    product = array_module(a).matmul(a.astype(wide, copy=False), b.astype(wide, copy=False))
-    return product.astype(numpy_dtype(problem.types[2].name), copy=False)
-
-
-matmul = cf.TunableSet("matmul", key=key, reference=reference)
+matmul = cf.TunableSet("matmul", key=key, reference=widened)
 
 
 @matmul.tunable(device="cpu")
 def cpu_default(a: Array, b: Array) -> Array:
     return run(heuristics.on_cpu, a, b, {})
 
+
+# Its place makes it the default on a GPU, and on a CPU that has no compiler.
+matmul.tunable(product, name="vendor")
 
 _PACKINGS = [
     {"lines": lines, "depth": depth, "columns": columns, "swap": False}
@@ -49,7 +42,7 @@ def cpu_packed(a: Array, b: Array, **config: Any) -> Array:
     return run(cpu_tiled.packed, a, b, config)
 
 
-@matmul.tunable(device="cpu", space={"lines": [3, 4, 8], "depth": [16, 32, 512], "columns": [4096]})
+@matmul.tunable(device="cpu", space={"lines": [3, 4, 8], "depth": [16, 32, 512], "columns": [8192]})
 def cpu_streamed(a: Array, b: Array, **config: Any) -> Array:
     return run(cpu_tiled.streamed, a, b, config)
 
@@ -57,6 +50,11 @@ def cpu_streamed(a: Array, b: Array, **config: Any) -> Array:
 @matmul.tunable(device="cpu", space={"rows": [4], "columns": [4, 8]})
 def cpu_dot_products(a: Array, b: Array, **config: Any) -> Array:
     return run(cpu_dots.dots, a, b, config)
+
+
+@matmul.tunable(device="cpu")
+def cpu_tiny(a: Array, b: Array) -> Array:
+    return run(tiny, a, b, {})
 
 
 @matmul.tunable(device="cuda")

@@ -4,6 +4,10 @@ import math
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+import cubejit as cj
+
+_USUAL_AXES = 4
+
 
 class Axis(NamedTuple):
     size: int
@@ -11,7 +15,7 @@ class Axis(NamedTuple):
 
 
 def merged(axes: Iterable[Axis], arrays: int) -> tuple[Axis, ...]:
-    """The fewest axes that visit the same elements in the same order. At least one, so that ranks share binaries."""
+    """The fewest axes that visit the same elements in the same order. At least one."""
     kept: list[Axis] = []
     for size, strides in (axis for axis in axes if axis.size != 1):
         if kept and kept[-1].strides == tuple(size * stride for stride in strides):
@@ -24,11 +28,23 @@ def count(axes: Iterable[Axis]) -> int:
     return math.prod(axis.size for axis in axes)
 
 
+def padded(axes: tuple[Axis, ...]) -> tuple[Axis, ...]:
+    """Their number is comptime, and no key has it. Axes of one element let all usual ranks share a binary."""
+    return axes + (Axis(1, (0,) * len(axes[0].strides)),) * (_USUAL_AXES - len(axes))
+
+
+@cj.function
+def split_index(index: Any, size: Any) -> tuple[Any, Any]:
+    """In a kernel: divmod, which is slow for a small cube, and needless where the size is 1."""
+    return divmod(index, size) if size > 1 else (index, cj.i64(0))
+
+
+@cj.function
 def offsets(axes: tuple[Axis, ...], index: Any) -> list[Any]:
-    """Where the element with this row-major index is in each array."""
-    positions: list[Any] = []
-    for axis in reversed(axes[1:]):
-        index, position = divmod(index, axis.size)
-        positions.insert(0, position)
-    columns = zip(*(axis.strides for axis in axes), strict=True)
-    return [sum(at * stride for at, stride in zip([index, *positions], strides, strict=True)) for strides in columns]
+    """In a kernel: where the element with this row-major index is in each array."""
+    found = [cj.i64(0)] * len(axes[0].strides)
+    for size, strides in reversed(axes[1:]):
+        if size > 1:
+            index, position = divmod(index, size)
+            found = [offset + position * stride for offset, stride in zip(found, strides, strict=True)]
+    return [offset + index * stride for offset, stride in zip(found, axes[0].strides, strict=True)]

@@ -2,13 +2,16 @@
 
 import cubejit as cj
 
+CACHED_BYTES = 4 << 20  # an operand up to this size is likely to be in a cache, and needs no prefetching
+_SMALLEST_REGISTER_BYTES = 16
 # Waking another thread takes about as long as one thread needs for this many bytes.
 _BYTES_A_THREAD = 256 << 10
 
 
-def line_width(*types: cj.Type) -> int:
-    """Lanes that fill a register with the widest of the types."""
-    return cj.target_named("cpu").line_bytes // max(type.bytes for type in types)
+def line_width(*types: cj.Type, at_most: int = 64) -> int:
+    """Lanes that fill a register with the widest of the types: the smallest one that holds `at_most`, a power of 2."""
+    size = max(type.bytes for type in types)
+    return min(max(at_most * size, _SMALLEST_REGISTER_BYTES), cj.target_named("cpu").line_bytes) // size
 
 
 def accumulator_registers() -> int:

@@ -4,6 +4,8 @@ from typing import Any, NamedTuple
 
 import cubejit as cj
 
+_CACHE_LINE_BYTES = 64
+
 
 class Strides(NamedTuple):
     """A matrix's strides as a kernel argument. Which of them is 1 is comptime, since that decides how it is read."""
@@ -59,6 +61,11 @@ class Matrix(NamedTuple):
 
     def prefetch(self, row: Any, column: Any, level: int = 1) -> None:
         self.data.prefetch(self.offset(row, column), level)
+
+    def prefetch_run(self, row: Any, column: Any, count: int, level: int = 1) -> None:
+        """Of `count` neighbours."""
+        for at in range(0, count, _CACHE_LINE_BYTES // self.data.type.bytes):
+            self.prefetch(row, column + at, level)
 
     @cj.function
     def store(self, row: Any, column: Any, line: Any, available: Any = None) -> None:

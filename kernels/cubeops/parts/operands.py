@@ -11,8 +11,6 @@ import cubejit as cj
 from cubejit import arrays
 from cubejit.arrays import Array
 
-MAX_PLANS = 4096  # of one operation
-
 
 class Operand(NamedTuple):
     shape: tuple[int, ...]

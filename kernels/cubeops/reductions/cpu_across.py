@@ -4,66 +4,86 @@ from typing import Any
 
 import cubefarm as cf
 import cubejit as cj
-from cubeops.parts import host
+from cubeops.parts import axes, host
 from cubeops.parts.matrix import Matrix
-from cubeops.reductions.cpu_layout import GATHERED_WIDTH, Layout
+from cubeops.parts.operands import ceil_div, even_block
+from cubeops.parts.plans import Plan
+from cubeops.reductions.cpu_layout import GATHERED_WIDTH, Layout, Share
 from cubeops.reductions.operations import STEPS_A_RUN, Reduction
 from cubeops.reductions.problem import Problem
 
 MAX_OUTPUTS = 4096  # of a cube, whose running results should stay in the first-level cache
-_CACHE_LINE_BYTES, _BYTES_AHEAD = 64, 768
+_LEAST_STEPS_A_PART = 64
+_SHORT_RUN_BYTES, _BYTES_AHEAD = 512, 768  # the hardware fetches longer runs well enough by itself
 
 
-def across(problem: Problem, threads: int, *, depth: int, lines: int) -> cj.Launch:
+def across(problem: Problem, threads: int, *, depth: int, lines: int) -> Plan:
     """Combines `depth` rows of `lines` lines in registers before it touches the running results."""
     if problem.is_innermost and problem.length > STEPS_A_RUN:
         raise cf.Unsupported("the reduced axis has the closest elements, and NumPy adds those pairwise")
-    reduction, (outputs, (stride, _)) = problem.reduction, problem.kept[-1]
+    reduction, (*outer, (outputs, (stride, _))) = problem.reduction, problem.kept
     width = host.line_width(reduction.input, reduction.accumulator, *[reduction.index_type] * reduction.finds_index)
-    if stride != 1 and outputs > 1:
+    while lines * len(reduction.state_types) > host.accumulator_registers():
+        lines //= 2
+    is_dense = stride == 1 and problem.stride != 1
+    if not is_dense:
         width, lines = min(width, GATHERED_WIDTH), 1
-    lines = 1 if outputs <= width else lines
-    layout = Layout.of(problem, threads, lines * width, MAX_OUTPUTS, along=False)
-    return reduce_across.bind(
-        cubes=layout.cubes, layout=layout, depth=depth, reduction=reduction, lines=lines, width=width
-    )
+    # Threads share the rows if there are enough, as each then reads long runs of memory.
+    wanted = ceil_div(host.useful_threads(threads, problem.input_bytes), max(axes.count(outer), 1))
+    parts = wanted if problem.length >= wanted * _LEAST_STEPS_A_PART else 1
+    layout = Layout.of(problem, even_block(outputs, MAX_OUTPUTS, lines * width, wanted // parts), parts)
+    return layout.plan(reduce_across, depth=depth, lines=lines, width=width, is_dense=is_dense)
 
 
 @cj.kernel
 def reduce_across(
+    values: cj.Tensor,
+    indices: cj.Tensor,
     source: cj.Tensor,
     result: cj.Tensor,
     layout: Layout,
     depth: int,
-    reduction: cj.comptime[Reduction],
     lines: cj.comptime[int],
     width: cj.comptime[int],
+    is_dense: cj.comptime[bool],
 ) -> None:
-    x, out, first, end = layout.views(source, result)
-    running = [cj.shared(part.type.scalar, MAX_OUTPUTS) for part in reduction.start(width)]
-    for start in range(0, max(layout.length, 1), depth):
-        stop = min(start + depth, layout.length)
-        for column in range(first, end, lines * width):
-            states = _scan(reduction, x.at(0, column), start, stop, end - column, lines, width)
-            for index, state in enumerate(states):
-                at = column + index * width
-                if start > 0:
-                    state = reduction.combine(tuple(part.load(at - first, width) for part in running), state)
-                if stop == layout.length:
-                    out.store(0, at, reduction.finish(state, layout.length), end - at)
-                else:
-                    for part, value in zip(running, state, strict=True):
-                        part.store(at - first, value)
+    share, reduction = layout.share(values, indices, source, result), layout.reduction
+    if layout.merges:
+        share.merge(width)
+        return
+    x = (share.x._replace(column_stride=1) if is_dense else share.x).at(0, share.first)
+    running = [cj.shared(type, MAX_OUTPUTS) for type in reduction.state_types]
+    columns = share.end - share.first
+    whole = columns - columns % (lines * width)
+    for start in range(share.start, max(share.stop, 1), depth):
+        rows = start, min(start + depth, share.stop)
+        for column in range(0, whole, lines * width):
+            _keep(share, running, column, _scan(reduction, x.at(0, column), rows, lines, width), rows)
+        for column in range(whole, columns, width):
+            _keep(share, running, column, _scan(reduction, x.at(0, column), rows, 1, width, columns - column), rows)
+    for column in range(0, columns, width):
+        share.deliver(share.first + column, tuple(part.load(column, width) for part in running), columns - column)
 
 
 @cj.function
-def _scan(reduction: Reduction, x: Matrix, start: Any, stop: Any, columns: Any, lines: int, width: int) -> list:
-    states = [reduction.start(width)] * lines
-    for row in range(start, stop):
-        for at in cj.unroll(0, lines * width, max(width, _CACHE_LINE_BYTES // x.data.type.bytes)):
-            x.prefetch(row, at + _BYTES_AHEAD // x.data.type.bytes)
-        loaded = [x.load(row, at, width, columns - at) for at in range(0, lines * width, width)]
+def _scan(reduction: Reduction, x: Matrix, rows: tuple, lines: int, width: int, columns: Any = None) -> list:
+    states, span = [reduction.start(width)] * lines, lines * width
+    for row in range(rows[0], rows[1]):
+        if span * x.data.type.bytes <= _SHORT_RUN_BYTES:
+            x.prefetch_run(row, _BYTES_AHEAD // x.data.type.bytes, span if x.has_dense_rows else 0)
+        loaded = [x.load(row, at * width, width, columns) for at in range(lines)]
         states = [
             reduction.combine(state, reduction.state(line, row)) for state, line in zip(states, loaded, strict=True)
         ]
     return states
+
+
+@cj.function
+def _keep(share: Share, running: list, column: Any, states: list, rows: tuple) -> None:
+    width = states[0][0].type.width
+    if rows[0] > share.start:
+        earlier = [tuple(part.load(column + at * width, width) for part in running) for at in range(len(states))]
+        states = list(map(share.layout.reduction.combine, earlier, states))
+    for at, state in enumerate(states):
+        for part, value in zip(running, state, strict=True):
+            part.store(column + at * width, value)

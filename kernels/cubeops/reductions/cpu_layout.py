@@ -1,12 +1,23 @@
-"""How CPU reductions see the input: matrices whose columns are the outputs and whose rows are the steps."""
+"""How CPU reductions see the input: matrices whose columns are the outputs and whose rows are the steps.
 
+Where there are too few outputs to share among the threads, the steps are cut into parts. A first launch then parks
+each part's states, and a second launch, of the same binary, merges them in order.
+"""
+
+from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
+
 import cubejit as cj
-from cubeops.parts import axes, host
+from cubejit.arrays import Array
+from cubejit.dtypes import numpy_dtype
+from cubeops.parts import axes
 from cubeops.parts.axes import Axis
-from cubeops.parts.matrix import Matrix, Strides
+from cubeops.parts.matrix import Matrix
 from cubeops.parts.operands import ceil_div, even_block
+from cubeops.parts.plans import Plan
+from cubeops.reductions.operations import Reduction
 from cubeops.reductions.problem import Problem
 
 # Lines that are gathered element by element gain nothing from more lanes, and compile slowly.
@@ -15,39 +26,89 @@ GATHERED_WIDTH = 4
 
 class Layout(NamedTuple):
     length: int
-    outputs: int  # of one matrix
+    stride: int
+    outputs: Axis  # of one matrix
+    matrices: tuple[Axis, ...]
     block: int  # outputs of one cube
     blocks: int
-    x: Strides
-    out: Strides
-    matrices: tuple[Axis, ...]
+    span: int  # steps of one cube
+    parts: int
+    reduction: cj.comptime[Reduction]
+    merges: bool = False  # in the second launch
 
     @classmethod
-    def of(cls, problem: Problem, threads: int, step: int, most: int, along: bool) -> "Layout":
-        """A cube takes a multiple of `step` outputs, up to `most`. With `along`, the input is seen transposed."""
-        *outer, (outputs, (x_stride, out_stride)) = problem.kept
-        wanted = ceil_div(host.useful_threads(threads, problem.input_bytes), max(axes.count(outer), 1))
-        block = even_block(outputs, most, step, wanted)
-        x = (
-            Strides.of(x_stride, problem.stride)
-            if along
-            else Strides.of(problem.stride, x_stride if outputs > 1 else 1)
-        )
-        out = Strides.of(0, out_stride if outputs > 1 else 1)
-        return cls(problem.length, outputs, block, ceil_div(outputs, block), x, out, axes.merged(outer, 2))
+    def of(cls, problem: Problem, block: int, parts: int) -> "Layout":
+        *outer, outputs = problem.kept
+        matrices, blocks = axes.padded(axes.merged(outer, 2)), ceil_div(outputs.size, block)
+        span = even_block(problem.length, problem.length + 1, 1, parts)
+        parts = max(ceil_div(problem.length, span), 1)
+        return cls(problem.length, problem.stride, outputs, matrices, block, blocks, span, parts, problem.reduction)
 
-    @property
-    def cubes(self) -> int:
-        return axes.count(self.matrices) * self.blocks
+    def plan(self, kernel: cj.Kernel, **others: Any) -> Plan:
+        """The kernel's tensors are the parked values, the parked indices, the input and the result."""
+        cubes = axes.count(self.matrices) * self.blocks
+        scan = kernel.bind(cubes=cubes * self.parts, layout=self, **others)
+        values, indices = (numpy_dtype(type.name) for type in (self.reduction.accumulator, self.reduction.index_type))
+        if self.parts == 1:
+            return partial(scan, np.empty(0, values), np.empty(0, indices))
+        merge = kernel.bind(cubes=cubes, layout=self._replace(merges=True), **others)
+        size = axes.count(self.matrices) * self.outputs.size * self.parts
 
-    def views(self, x: cj.Array, out: cj.Array) -> tuple[Matrix, Matrix, Any, Any]:
-        """In a kernel: this cube's matrix, its row of results, its first output and the end of its outputs."""
-        matrix, block = divmod(cj.CUBE_POS, self.blocks)
+        def run(x: Array, out: Array) -> None:
+            tensors = np.empty(size, values), np.empty(size, indices), x, out
+            scan(*tensors)
+            merge(*tensors)
+
+        return run
+
+    def share(self, values: cj.Array, indices: cj.Array, source: cj.Array, result: cj.Array) -> "Share":
+        """In a kernel: this cube's work."""
+        rest, part = axes.split_index(cj.CUBE_POS, cj.select(self.merges, 1, self.parts))
+        matrix, block = axes.split_index(rest, self.blocks)
+        outputs, (x_stride, out_stride) = self.outputs
         x_start, out_start = axes.offsets(self.matrices, matrix)
-        first = block * self.block
-        return (
-            self.x.view(x, x_start),
-            self.out.view(out, out_start),
-            first,
-            cj.minimum(first + self.block, self.outputs),
-        )
+        x, out = Matrix(source, x_start, self.stride, x_stride), Matrix(result, out_start, 0, out_stride)
+        arrays = (values, indices) if self.reduction.finds_index else (values,)
+        parked = [Matrix(array, (matrix * self.parts + part) * outputs, outputs, 1) for array in arrays]
+        first, start = block * self.block, part * self.span
+        end, stop = cj.minimum(first + self.block, outputs), cj.minimum(start + self.span, self.length)
+        return Share(self, x, out, parked, first, end, start, stop)
+
+
+class Share(NamedTuple):
+    """In a kernel: the outputs from `first` to `end`, over the steps from `start` to `stop`."""
+
+    layout: Layout
+    x: Matrix
+    out: Matrix
+    parked: list[Matrix]  # with a row for each part
+    first: Any
+    end: Any
+    start: Any
+    stop: Any
+
+    @cj.function
+    def deliver(self, output: Any, state: tuple, count: Any) -> None:
+        """Takes the state of `count` neighbouring outputs."""
+        if self.layout.parts == 1:
+            self._finish(output, state, count)
+        else:
+            for parked, value in zip(self.parked, state, strict=True):
+                parked.store(0, output, value, count)
+
+    @cj.function
+    def merge(self, width: int) -> None:
+        reduction = self.layout.reduction
+        for output in range(self.first, self.end, width):
+            state, count = reduction.start(width), self.end - output
+            for part in range(self.layout.parts):
+                state = reduction.combine(state, tuple(each.load(part, output, width, count) for each in self.parked))
+            self._finish(output, state, count)
+
+    @cj.function
+    def _finish(self, output: Any, state: tuple, count: Any) -> None:
+        results = self.out.data.type(self.layout.reduction.finish(state, self.layout.length))
+        if results.type.width > 1 and self.out.column_stride == 1:
+            self.out._replace(column_stride=1).store(0, output, results, count)
+        else:
+            self.out.store(0, output, results, count)

@@ -31,12 +31,12 @@ def by_cube(problem: Problem, threads: int, *, units: int, wide: bool) -> cj.Lau
 
 def _launch(problem: Problem, units: int, team: int, wide: bool) -> cj.Launch:
     """With `wide`, a unit loads as many neighbours at once as keep every line aligned."""
-    reduction, length, stride, kept = problem
+    reduction, length, stride, kept, _ = problem
     width = math.gcd(_LINE_BYTES // reduction.input.bytes, length, *(axis.strides[0] for axis in kept)) if wide else 1
     if wide and (stride != 1 or width == 1):
         raise cf.Unsupported("wide loads need a dense axis, and rows that start at whole lines")
     outputs = axes.count(kept)
-    sizes = {"length": length, "stride": stride, "outputs": outputs, "kept": kept}
+    sizes = {"length": length, "stride": stride, "outputs": outputs, "kept": axes.padded(kept)}
     cubes = ceil_div(outputs * team, units)
     return reduce_in_teams.bind(cubes=cubes, units=units, **sizes, reduction=reduction, team=team, width=width)
 
@@ -56,8 +56,7 @@ def reduce_in_teams(
     output, member = divmod(cj.ABSOLUTE_POS, team)
     if output >= outputs:  # whole teams leave, so none waits for a missing unit
         return
-    x_start, out_start = axes.offsets(kept, output)
-    row = Matrix(source, x_start, 0, stride if width == 1 else 1)
+    row = Matrix(source, axes.offsets(kept, output)[0], 0, stride if width == 1 else 1)
     scan = partial(_scan, reduction, row, member, team, width)
     if reduction.rounds:
         run = 4 * STEPS_A_RUN * team * width
@@ -69,7 +68,7 @@ def reduce_in_teams(
     if team > cj.PLANE_DIM:
         state = _across_cube(reduction, state, team // cj.PLANE_DIM)
     if member == 0:
-        result.store(out_start, reduction.finish(state, length))
+        result.store(axes.offsets(kept, output)[1], reduction.finish(state, length))  # not held in registers till now
 
 
 @cj.function

@@ -2,18 +2,25 @@
 
 import cubejit as cj
 from cubeops.parts import axes
+from cubeops.parts.plans import Plan
 from cubeops.reductions import cuda_teams
 from cubeops.reductions.cpu_across import across
 from cubeops.reductions.cpu_along import along
+from cubeops.reductions.operations import STEPS_A_RUN
 from cubeops.reductions.problem import Problem
 
+_UNCACHED_ELEMENTS = 1 << 24
 _UNITS_TO_FILL_A_GPU = 1 << 16
 
 
-def on_cpu(problem: Problem, threads: int) -> cj.Launch:
-    if problem.is_innermost:
+def on_cpu(problem: Problem, threads: int) -> Plan:
+    length, count = problem.rough
+    has_short_odd_rows = length == STEPS_A_RUN and problem.key.potential_line_size == 1 and count >= 64
+    if problem.is_innermost and not has_short_odd_rows:
         return along(problem, threads, rows=8, lines=1)
-    return across(problem, threads, depth=16, lines=4)
+    if length * count >= _UNCACHED_ELEMENTS:
+        return across(problem, threads, depth=32, lines=16)
+    return across(problem, threads, depth=8 if problem.kept[-1].size > 64 else 64, lines=4)
 
 
 def on_cuda(problem: Problem, threads: int) -> cj.Launch:

@@ -4,9 +4,11 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import cubejit as cj
+from cubeops.parts.matrix import Matrix
 from cubeops.parts.operands import ceil_div
 
 ARITHMETIC, EXTREMES = ("sum", "prod", "mean"), ("min", "max", "argmin", "argmax")
+OPERATIONS = ARITHMETIC + EXTREMES
 # As in NumPy, this many values are added in a row, and those sums pairwise.
 STEPS_A_RUN = 16
 _MAX_LEVELS = 48
@@ -24,15 +26,28 @@ class Reduction(NamedTuple):
         return self.op.startswith("arg")
 
     @property
+    def state_types(self) -> tuple[cj.Type, ...]:
+        return (self.accumulator, self.index_type) if self.finds_index else (self.accumulator,)
+
+    @property
     def rounds(self) -> bool:
         """Whether the order of the steps changes the result."""
         return self.op in ARITHMETIC and self.accumulator.is_float
+
+    @property
+    def stops_early(self) -> bool:
+        """Whether one element can decide the result."""
+        return self.op in EXTREMES and self.input.is_bool
 
     @property
     def identity(self) -> int | float:
         if self.op in ARITHMETIC:
             return int(self.op == "prod")
         return self.input.lowest if self.op.endswith("max") else self.input.highest
+
+    def load(self, row: Matrix, at: Any, width: int, available: Any = None) -> Any:
+        """A line in the accumulator's type. Lanes past the `available` elements hold the identity."""
+        return self.accumulator(row.load(0, at, width, available, self.identity))
 
     def start(self, width: int = 1) -> tuple:
         """Index 0 is right if no element beats the identity, for then all are equal."""

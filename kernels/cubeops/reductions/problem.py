@@ -9,7 +9,8 @@ import cubejit as cj
 from cubeops.parts import axes
 from cubeops.parts.axes import Axis
 from cubeops.parts.operands import Operand, dense_strides
-from cubeops.reductions.operations import ARITHMETIC, EXTREMES, Reduction
+from cubeops.reductions.key import ReduceAutotuneKey
+from cubeops.reductions.operations import EXTREMES, OPERATIONS, Reduction
 
 
 class Problem(NamedTuple):
@@ -17,12 +18,19 @@ class Problem(NamedTuple):
     length: int  # of the reduced axis
     stride: int
     kept: tuple[Axis, ...]  # with the strides of the input and the output; the input's closest elements come last
+    key: ReduceAutotuneKey
 
     @property
     def is_innermost(self) -> bool:
         """Whether the reduced axis has the closest elements in memory."""
         size, (stride, _) = self.kept[-1]
-        return size == 1 or (self.length > 1 and (not stride or 0 < abs(self.stride) <= abs(stride)))
+        is_closer = self.length > 1 and (not stride or 0 < abs(self.stride) <= abs(stride))
+        return self.stride == 1 or size == 1 or is_closer
+
+    @property
+    def rough(self) -> tuple[int, int]:
+        """The length and the number of outputs, as the key has them. Only these may decide what is comptime."""
+        return self.key.reduce_axis_shape, self.key.reduce_count
 
     @property
     def input_bytes(self) -> int:
@@ -31,8 +39,8 @@ class Problem(NamedTuple):
 
 def describe(x: Operand, op: str, axis: int, acc_dtype: Any, out_dtype: Any) -> tuple[Problem, tuple[int, ...]]:
     """The problem, and the shape of its dense result."""
-    if op not in ARITHMETIC + EXTREMES:
-        raise ValueError(f"reduce has no operation {op!r}; it has {', '.join(ARITHMETIC + EXTREMES)}")
+    if op not in OPERATIONS:
+        raise ValueError(f"reduce has no operation {op!r}; it has {', '.join(OPERATIONS)}")
     shape, strides = list(x.shape or [1]), list(x.strides or [1])
     if not -len(shape) <= operator.index(axis) < len(shape):
         raise np.exceptions.AxisError(axis, len(x.shape))
@@ -42,7 +50,9 @@ def describe(x: Operand, op: str, axis: int, acc_dtype: Any, out_dtype: Any) -> 
     kept = map(Axis, shape, zip(strides, dense_strides(shape), strict=True))
     in_memory_order = sorted(kept, key=lambda each: (each.strides[0] != 0, -abs(each.strides[0])))
     reduction = _reduction(op, x.type, length, acc_dtype, out_dtype)
-    return Problem(reduction, length, stride if length > 1 else 1, axes.merged(in_memory_order, 2)), tuple(shape)
+    types = reduction.input.name, reduction.output.name, reduction.accumulator.name
+    key = ReduceAutotuneKey.generate(*types, x.shape or [1], stride == 1, axis)
+    return Problem(reduction, length, stride, axes.merged(in_memory_order, 2), key), tuple(shape)
 
 
 def _reduction(op: str, type: cj.Type, length: int, acc_dtype: Any, out_dtype: Any) -> Reduction:

@@ -3,34 +3,26 @@
 from typing import Any
 
 import cubefarm as cf
+import cubejit as cj
 from cubejit.arrays import Array
-from cubejit.dtypes import numpy_dtype
 from cubeops.parts.operands import Operand, array_module, as_array
 from cubeops.reductions import cuda_teams, heuristics
 from cubeops.reductions.cpu_across import across
 from cubeops.reductions.cpu_along import along
 from cubeops.reductions.key import ReduceAutotuneKey
-from cubeops.reductions.operations import ARITHMETIC
 from cubeops.reductions.problem import describe
 from cubeops.reductions.run import run
+from cubeops.reductions.vendor import accumulated, reduction
 
 
 def key(x: Array, op: str, axis: int, *, acc_dtype: Any = None, out_dtype: Any = None) -> tuple[str, ReduceAutotuneKey]:
-    operand = Operand.of(as_array(x))
-    problem, _ = describe(operand, op, axis, acc_dtype, out_dtype)
-    types = problem.reduction.input.name, problem.reduction.output.name, problem.reduction.accumulator.name
-    return op, ReduceAutotuneKey.generate(*types, operand.shape or [1], problem.stride == 1, axis)
+    return op, describe(Operand.of(as_array(x)), op, axis, acc_dtype, out_dtype)[0].key
 
 
 def reference(x: Array, op: str, axis: int, *, acc_dtype: Any = None, out_dtype: Any = None) -> Array:
     """NumPy's or CuPy's answer. Floats are added in f64, since neither adds them pairwise on every axis."""
-    reduction = describe(Operand.of(x), op, axis, acc_dtype, out_dtype)[0].reduction
-    if reduction.input.is_half:
-        x = x.astype("float32")
-    options = (
-        {"dtype": numpy_dtype("f64" if reduction.rounds else reduction.accumulator.name)} if op in ARITHMETIC else {}
-    )
-    return getattr(array_module(x), op)(x, axis, **options).astype(numpy_dtype(reduction.output.name))
+    wanted = describe(Operand.of(x), op, axis, acc_dtype, out_dtype)[0].reduction
+    return accumulated(x, wanted, axis, cj.f64 if wanted.rounds else wanted.accumulator)
 
 
 def inputs(x: Array, op: str, axis: int) -> tuple[Array, str, int]:
@@ -48,18 +40,27 @@ def inputs(x: Array, op: str, axis: int) -> tuple[Array, str, int]:
 
 reduce = cf.TunableSet("reduce", key=key, reference=reference, inputs=inputs, compare=cf.close(allow_zero=True))
 
+_ALONG = [{"rows": rows, "lines": 8 // rows, "fetch": False} for rows in (1, 4, 8)]
+_ALONG.append({"rows": 1, "lines": 8, "fetch": True})
+
 
 @reduce.tunable(device="cpu")
 def cpu_default(x: Array, op: str, axis: int, **types: Any) -> Array:
     return run(heuristics.on_cpu, x, op, axis, types)
 
 
-@reduce.tunable(device="cpu", space=[{"rows": 1, "lines": 8}, {"rows": 4, "lines": 2}, {"rows": 8, "lines": 1}])
+# Its place makes it the default on a GPU, and on a CPU that has no compiler.
+@reduce.tunable
+def vendor(x: Array, op: str, axis: int, *, acc_dtype: Any = None, out_dtype: Any = None) -> Array:
+    return reduction(x, op, axis, acc_dtype, out_dtype)
+
+
+@reduce.tunable(device="cpu", space=_ALONG)
 def cpu_along(x: Array, op: str, axis: int, **options: Any) -> Array:
     return run(along, x, op, axis, options)
 
 
-@reduce.tunable(device="cpu", space={"depth": [8, 16, 64], "lines": [4, 8]})
+@reduce.tunable(device="cpu", space={"depth": [8, 32], "lines": [4, 16]})
 def cpu_across(x: Array, op: str, axis: int, **options: Any) -> Array:
     return run(across, x, op, axis, options)
 

@@ -1,0 +1,47 @@
+"""Matmul for a CPU with threads over k, where the result is too small to share out: each adds up a part."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+import cubejit as cj
+from cubejit.arrays import Array
+from cubejit.dtypes import numpy_dtype
+from cubeops.matmuls.blocks import useful_threads
+from cubeops.matmuls.problem import Problem
+from cubeops.parts import host
+from cubeops.parts.plans import Plan
+
+_LEAST_STEPS, _LEAST_BYTES = 512, 1 << 20
+_MOST_ROWS = 32
+
+
+def where_it_pays(family: Callable[..., Plan], problem: Problem, threads: int, **config: Any) -> Plan:
+    """The family's plan, over parts of k if that suits this key."""
+    batches, m, n, k = problem.rough
+    is_large = k >= _LEAST_STEPS and (m + n) * k * problem.accumulator.bytes >= _LEAST_BYTES
+    # Cutting the columns of a row-major b would leave each thread short runs of memory.
+    is_skinny = m <= _MOST_ROWS and problem.b.order == "rows"
+    if threads == 1 or batches != 1 or not is_large or not (is_skinny or 4 * m * n <= k):
+        return family(problem, threads, **config)
+
+    type, parts, size = problem.accumulator, useful_threads(problem, threads), problem.m * problem.n
+    multiply = family(problem._replace(types=(*problem.types[:2], type), parts=parts), threads, **config)
+    add, dtype = add_parts.bind(parts=parts, size=size, width=host.line_width(type)), numpy_dtype(type.name)
+
+    def run(a: Array, b: Array, out: Array) -> None:
+        sums = np.empty(parts * size, dtype)
+        multiply(a, b, sums)
+        add(sums, out)
+
+    return run
+
+
+@cj.kernel
+def add_parts(sums: cj.Tensor, result: cj.Tensor, parts: int, size: int, width: cj.comptime[int]) -> None:
+    for at in range(0, size, width):
+        total = sums.load(at, width, size - at)
+        for part in range(1, parts):
+            total += sums.load(part * size + at, width, size - at)
+        result.store(at, total, size - at)
