@@ -38,12 +38,12 @@ kernel = cj.Source("smooth.cpp", "smooth")
 @smooth.tunable
 def native(x):
     y = np.empty(len(x) - 1, x.dtype)
-    kernel.launch(y, x, len(y))
+    kernel.launch(y, x, len(y), PASSES)
     return y
 """
 SOURCE = """
-void smooth(float* y, const float* x, int n) {
-    for (int pass = 0; pass < PASSES; pass++) {
+void smooth(float* y, const float* x, int n, int passes) {
+    for (int pass = 0; pass < passes; pass++) {
         for (int i = 0; i < n; i++) y[i] = (x[i] + x[i + 1]) / 2;
         asm volatile("" ::: "memory");
     }
@@ -96,20 +96,19 @@ def picks(runs):
 
 
 def check(runs):
-    Path("ops.py").write_text(OPS)
-    Path("smooth.cpp").write_text(SOURCE.replace("PASSES", "20"))
+    Path("ops.py").write_text(OPS.replace("PASSES", "100"))
+    Path("smooth.cpp").write_text(SOURCE)
     Path("calls.txt").write_text("".join(f"ops.smooth(f32[{size + 1}])\n" for size in SIZES))
     cubefarm("sweep", "calls.txt", "--device", "cpu", "--out", "out").check_returncode()
     git = "git init -q && git add . && git -c user.name=a -c user.email=a@example.org commit -qm Start"
     subprocess.run(git, shell=True, check=True)
     with busy_neighbour():
-        for edit, passes in (("harmless edit", 20), ("one call of ten 10% slower", 22)):
+        for edit, passes in (("harmless edit", 100), ("one call of ten with 10% more work", 110)):
             results, seconds = Counter(), []
             for run in range(runs):
                 slowed = SIZES[run % len(SIZES)]
-                Path("smooth.cpp").write_text(
-                    SOURCE.replace("PASSES", f"(n == {slowed} ? {passes} : 20)") + f"int run{run};"
-                )
+                Path("ops.py").write_text(OPS.replace("PASSES", f"{passes} if len(y) == {slowed} else 100"))
+                Path("smooth.cpp").write_text(f"{SOURCE}int unused{run};")
                 start = time.monotonic()
                 entries = json.loads(cubefarm("check", "out/tune.msgpack", "--base", "HEAD", "--json").stdout)[
                     "entries"
@@ -117,7 +116,7 @@ def check(runs):
                 seconds.append(time.monotonic() - start)
                 for entry in entries:
                     results[
-                        "slowed" if passes > 20 and f"[{slowed + 1}]" in entry["call"] else "other", entry["result"]
+                        "slowed" if passes > 100 and f"[{slowed + 1}]" in entry["call"] else "other", entry["result"]
                     ] += 1
             counts = "; ".join(f"{which} calls: {count} {result}" for (which, result), count in sorted(results.items()))
             print(

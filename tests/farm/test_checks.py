@@ -5,6 +5,7 @@ import pytest
 
 import cubefarm as cf
 from cubefarm.bench.case import Case, NothingToCheck, Wrong
+from cubefarm.bench.cpu_clock import CpuClock
 from cubefarm.bench.inputs import make_arguments
 from cubefarm.bench.memory import checksum
 from cubefarm.bench.probes import ragged_calls
@@ -278,6 +279,8 @@ def test_a_reference_may_work_in_its_copies_if_the_default_does_not():
     assert "changes array 1" in rejection(case, in_place)
     case = solved("f32[50]", in_place, default=in_place)
     rejection(case, lambda x: x + x)
+    case = solved("f32[9], f32[9]", lambda x, out: np.add(x, x, out=out), default=lambda x, out: x * 2)
+    rejection(case, lambda x, out: x * 2)
 
 
 def test_inputs_may_replace_an_argument_that_the_call_passes_by_keyword():
@@ -286,3 +289,12 @@ def test_inputs_may_replace_an_argument_that_the_call_passes_by_keyword():
     args, kwargs = make_arguments(tunables, parse_call("m.op(f32[4], index=i64[9], context=5)"), False, 0)
     assert describe(args, kwargs) == "f32[4], index=i64[9]"
     assert kwargs["index"].max() < 4
+
+
+def test_timed_arrays_lie_alike_for_every_variant():
+    case, places = solved("f32[5000]", np.negative), []
+    for _ in range(3):
+        CpuClock().sample(lambda x: places.append(np.empty_like(x).ctypes.data % 4096), case, 1.0)
+        places.append(bytearray(20_000))  # disturbs the heap
+    assert len(set(places[::2])) == 1
+    assert places[0] % 64 == case.args[0].ctypes.data % 64 == 16

@@ -179,7 +179,7 @@ def test_a_variant_wrong_on_ragged_sizes_keeps_its_own_call_alone(swept):
 
 
 SUBTLER = """
-import functools, time
+import functools, os, time
 import numpy as np
 import cubefarm as cf
 import cubejit as cj
@@ -204,6 +204,10 @@ def table(size):
 def looked_up(x, size):
     return x * table(size)[0]
 
+shifted = cf.TunableSet("shifted", reference=lambda x: np.add(x, 1, out=x))
+shifted.tunable(lambda x: os.abort(), name="crashes")
+shifted.tunable(lambda x: np.add(x, 1, out=x), name="honest")
+
 text = cf.TunableSet("text")
 text.tunable(lambda x: np.array(["a"]), name="only")
 """
@@ -212,9 +216,11 @@ text.tunable(lambda x: np.array(["a"]), name="only")
 def test_stale_buffers_and_lost_tails_are_caught_and_cached_tables_are_not_blamed(project):
     project.write("ops.py", SUBTLER)
     project.write("double.cpp", SOURCE)
-    project.write("calls.txt", "ops.text(f32[4])\nops.pooled(f32[64])\nops.total(f32[4000000])\nops.tabled(f32[8])")
+    sizes = {"text": 4, "pooled": 64, "total": 4_000_000, "tabled": 8, "shifted": 8}
+    project.write("calls.txt", "".join(f"ops.{name}(f32[{size}])\n" for name, size in sizes.items()))
     result = project.sweep(status=1)
     assert "No choice for ops.text" in result.stderr
     assert "no_tail serves no other call: wrong on ops.total(f32[3999999])" in result.stdout
     assert project.entries()["ops.pooled(f32[64])"]["tunable"] == "honest"
+    assert project.entries()["ops.shifted(f32[8])"]["tunable"] == "honest"
     assert [outcome.status for call, outcome in project.outcomes() if "tabled" in call] == ["ok"] * 3

@@ -294,6 +294,9 @@ def test_a_choice_verified_on_aligned_arrays_refuses_others(op, load):
     load(swept._replace(choices=(swept.choices[0]._replace(alignment=16),)))
     whole = np.zeros(66)
     assert [op(whole[:64]), op(whole[1:65]), op(whole[2:]), op(whole[:64], [whole[1:]])] == [8, "plain", 8, "plain"]
+    swept = entry(op, 64, "plain")
+    load(swept._replace(choices=(swept.choices[0]._replace(alignment=16),)))
+    assert op(whole[1:65]) == "plain"
 
 
 def test_a_call_that_its_keys_choices_refuse_is_recorded(op, load, monkeypatch, tmp_path):

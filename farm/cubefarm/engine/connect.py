@@ -3,6 +3,7 @@
 import logging
 import os
 import secrets
+import signal
 import subprocess
 import tempfile
 from collections.abc import Iterator
@@ -83,7 +84,8 @@ def embedded_ray(cpus: int, gpus: int) -> Iterator[None]:
     with tempfile.TemporaryDirectory(prefix="cubefarm-", dir="/tmp", ignore_cleanup_errors=True) as folder:
         os.environ["CUBEFARM_RAY_FOLDER"] = folder
         try:
-            ray.init(
+            _init_whole(
+                ray,
                 address="local",
                 num_cpus=cpus,
                 num_gpus=gpus,
@@ -96,6 +98,18 @@ def embedded_ray(cpus: int, gpus: int) -> Iterator[None]:
             yield
         finally:
             ray.shutdown()
+
+
+def _init_whole(ray: Any, **options: Any) -> None:
+    """Ctrl-C waits for it: a Ray that is half started crashes as it ends."""
+    interrupted: list[int] = []
+    previous = signal.signal(signal.SIGINT, lambda number, frame: interrupted.append(number))
+    try:
+        ray.init(**options)
+    finally:
+        signal.signal(signal.SIGINT, previous)
+    if interrupted:
+        raise KeyboardInterrupt
 
 
 @contextmanager

@@ -55,12 +55,12 @@ def digests(files: dict[Path, bytes]) -> list[str]:
 
 
 def imported_modules(code: ast.AST, package: str | None) -> Iterator[str]:
-    """Some of them may be names in a module, rather than modules."""
     for node in ast.walk(code):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom) and (package or not node.level):
-            yield from (origin := origin_of(node, package), *(f"{origin}.{alias.name}" for alias in node.names))
+            origin = origin_of(node, package)
+            yield from (inner if file_of(inner := f"{origin}.{alias.name}") else origin for alias in node.names)
 
 
 def origin_of(statement: ast.ImportFrom, package: str | None) -> str:

@@ -2,11 +2,12 @@
 
 import ast
 import dataclasses
+import dis
 import enum
 import os
 import sys
 from contextlib import suppress
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
@@ -236,9 +237,15 @@ def _is_record(value: Any) -> bool:
 
 
 def _attributes(value: Any) -> dict[str, Any]:
-    """Without private containers, which are usually caches."""
+    """Without those that its methods fill in later, nor private containers, which are usually caches."""
+    later = set()
+    for name, member in (item for kind in type(value).__mro__ for item in vars(kind).items()):
+        if isinstance(member, cached_property):
+            later.add(name)
+        elif isinstance(method := getattr(member, "fget", member), FunctionType) and not name.endswith("init__"):
+            later.update(step.argval for step in dis.get_instructions(method) if step.opname == "STORE_ATTR")
     names = [*getattr(value, "__dict__", ()), *getattr(type(value), "__slots__", ())]
-    found = {name: getattr(value, name, None) for name in names if not name.startswith("__")}
+    found = {name: getattr(value, name, None) for name in names if not name.startswith("__") and name not in later}
     return {name: item for name, item in found.items() if not (name.startswith("_") and isinstance(item, _MUTABLE))}
 
 

@@ -180,9 +180,9 @@ def _slots(tunables: "TunableSet", call: Sighting, key: str | None) -> list[tupl
 
 
 def _with_defaults(tunables: "TunableSet", call: Sighting, tuned: list[Step]) -> list[Step]:
-    steps: dict[str, Step] = {}
+    steps: dict[tuple[str, int], Step] = {}
     for step in (*tuned, *map(Step, tunables.defaults(call.kind))):
-        steps.setdefault(step.variant.identity, step)
+        steps.setdefault((step.variant.identity, step.alignment), step)
     if not steps:
         raise Unsupported(f"{tunables.name} has no tunable for {call.kind}")
     return list(steps.values())

@@ -28,7 +28,7 @@ async def examine(job: Checkup, errand: Errand, ours: Runner, base: Runner) -> F
             return Finding(Result.SKIPPED, f"in the base revision: {failure.status}: {failure.message}")
         if job.oracles:  # with no reference, an edit to the default would be checked against itself
             answer = await base.ask(base_errand, "answer")
-            if difference := await ours.ask(errand, "difference", answer):
+            if answer and (difference := await ours.ask(errand, "difference", answer)):
                 return Finding(Result.WRONG, f"the set has no reference, and the base differs from it: {difference}")
         return await _compare(job, job.threshold, [(ours, errand), (base, base_errand)])
     except (Failure, Unsolved) as error:
@@ -55,6 +55,8 @@ async def _compare(job: Checkup, threshold: float, sides: list[tuple[Runner, Err
     for pair in range(1, _MOST_PAIRS + 1):
         for runner, errand in sides[:: (-1) ** pair]:
             runner.close()
+            errand.problem = Problem(job.call, draw=errand.problem.draw + 1)  # which also lies elsewhere in memory
+            await runner.ask(errand, "shuffle_heap")
             await runner.ask(errand, "verify", job.variant, False)
         samples: tuple[list[float], list[float]] = [], []
         for turn in range(min(max(int(_PAIR_SECONDS / 2 / expected), _LEAST_ROUNDS), _MOST_ROUNDS)):

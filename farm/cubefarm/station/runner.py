@@ -90,15 +90,19 @@ class Runner:
         return await self._child.ask(errand.limit, method, errand.problem, *args)
 
     async def _solve(self, errand: Errand) -> None:
+        consult_default = True
         while True:
             oracle = errand.oracles[0] if errand.oracles else None
             limit = max(self._timeout * _REFERENCE_FACTOR, _LEAST_REFERENCE_SECONDS) if self._timeout else SETUP_SECONDS
             limit = (self._timeout or _ORACLE_SECONDS) if oracle else limit
             try:
-                return await self._child.ask(limit, "solve", errand.problem, oracle)
+                return await self._child.ask(limit, "solve", errand.problem, oracle, consult_default)
             except Failure as failure:
                 if failure.status is Status.WRONG and not failure.spoiled:  # there is nothing to check
                     raise Unsolved(failure.message) from None
+                if failure.spoiled and consult_default and not oracle and failure.index:  # the default's doing
+                    consult_default = False
+                    continue
                 if len(errand.oracles) < 2:
                     source = f"variant {oracle}, standing in for a reference," if oracle else "the reference"
                     raise Unsolved(f"`inputs` or {source} failed: {failure.message}") from None
