@@ -159,7 +159,9 @@ def measure(call: str, threads: int, peak: float) -> Result:
 
 def report(calls: list[str], threads: int) -> None:
     peak, groups = peak_flops(threads), defaultdict(list)
-    bandwidth = max(2 * LARGE_BYTES * times / best_seconds(run) for run, times in readers(2 * LARGE_BYTES, threads))
+    bandwidth = max(
+        2 * LARGE_BYTES * times / best_seconds(run) for run, times in readers(2 * LARGE_BYTES, threads) * ROUNDS
+    )
     print(f"\nThreads: {threads}. Peak {peak / 1e9:.0f} GFLOP/s in f32, memory {bandwidth / 1e9:.0f} GB/s")
     print(f"{'call':58} {'ours us':>9} {'x NumPy':>8} {'x PyTorch':>9} {'roofline':>8}  choice")
     for call in calls:

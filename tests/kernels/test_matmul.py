@@ -85,9 +85,12 @@ def test_nan_stays_in_its_row_and_column(results, random):
         np.testing.assert_array_equal(np.isfinite(got), np.isfinite(a @ b))
 
 
-@pytest.mark.parametrize(("m", "k", "n"), [(270, 300, 500), (37, 30001, 75), (9, 2001, 401), (100_001, 3, 3)])
-def test_threads_share_rows_columns_or_k(five_threads, random, m, k, n):
-    a, b = random(m, k), random(k, n)
+@pytest.mark.parametrize(
+    ("left", "right"),
+    [((270, 300), (300, 500)), ((9, 2001), (2001, 401)), ((3, 2001), (3, 2001, 401)), ((100_001, 3), (3, 3))],
+)
+def test_threads_share_rows_columns_or_k(five_threads, random, left, right):
+    a, b = random(*left), random(*right)
     check({"default": cubeops.matmul(a, b)}, a, b)
 
 

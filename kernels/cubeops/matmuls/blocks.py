@@ -1,6 +1,6 @@
 """What every matmul family does: cut the result into blocks, one a cube, and add up outer products."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import cubejit as cj
@@ -57,7 +57,7 @@ class Grid(NamedTuple):
         batch, part = axes.split_index(rest, problem.parts)
         row, column, step = down * self.rows, across * self.columns, part * self.steps
         a, b, out = problem.views(first, second, result, batch)
-        out = out._replace(start=out.start + part * problem.m * problem.n)
+        out = out._replace(start=out.start + part * problem.result_size)
         rows, columns = cj.minimum(problem.m - row, self.rows), cj.minimum(problem.n - column, self.columns)
         steps = cj.maximum(cj.minimum(problem.k - step, self.steps), 0)
         return Block(a.at(row, step), b.at(step, column), out.at(row, column), rows, columns, steps)
@@ -73,10 +73,17 @@ def zeros(type: cj.Type, rows: int, columns: int) -> list[list[Any]]:
     return [[type(0)] * columns] * rows
 
 
-def add_outer_product(sums: list[list[Any]], left: Iterable[Any], right: Sequence[Any]) -> list[list[Any]]:
-    """sums[i][j] + left[i] * right[j]. `left` is read as it is needed, so that one register serves all of it."""
+def add_outer_product(sums: list[list[Any]], left: Iterable[Any], right: Iterable[Any]) -> list[list[Any]]:
+    """sums[i][j] + left[i] * right[j]. The longer side is read as it is needed, so one register serves all of it."""
+    if len(sums) < len(sums[0]):
+        return _transposed(add_outer_product(_transposed(sums), right, left))
+    type = sums[0][0].type
+    held = list(map(type, right))
+    return [
+        [total + factor * item for total, item in zip(row, held, strict=True)]
+        for row, factor in zip(sums, map(type, left), strict=True)
+    ]
 
-    def add_row(row: list[Any], factor: Any) -> list[Any]:
-        return [total + factor * item for total, item in zip(row, right, strict=True)]
 
-    return [add_row(row, right[0].type(factor)) for row, factor in zip(sums, left, strict=True)]
+def _transposed(rows: list[list[Any]]) -> list[list[Any]]:
+    return list(map(list, zip(*rows, strict=True)))

@@ -88,5 +88,5 @@ def _multiply(a_rows: list[Matrix], b_columns: list[Matrix], depth: Any, line: c
 def _add_step(
     totals: list, a_rows: list[Matrix], b_columns: list[Matrix], step: Any, count: Any, line: cj.Type
 ) -> list:
-    lines = [line(column.load(0, step, line.width, count)) for column in b_columns]
-    return add_outer_product(totals, (row.load(0, step, line.width, count) for row in a_rows), lines)
+    left, right = ((row.load(0, step, line.width, count) for row in rows) for rows in (a_rows, b_columns))
+    return add_outer_product(totals, left, right)

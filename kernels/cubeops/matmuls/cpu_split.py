@@ -14,7 +14,7 @@ from cubeops.parts import host
 from cubeops.parts.plans import Plan
 
 _LEAST_STEPS, _LEAST_BYTES = 512, 1 << 20
-_MOST_ROWS = 32
+_MOST_ROWS, _SHORT_RUN = 32, 128
 
 
 def where_it_pays(family: Callable[..., Plan], problem: Problem, threads: int, **config: Any) -> Plan:
@@ -22,11 +22,11 @@ def where_it_pays(family: Callable[..., Plan], problem: Problem, threads: int, *
     batches, m, n, k = problem.rough
     is_large = k >= _LEAST_STEPS and (m + n) * k * problem.accumulator.bytes >= _LEAST_BYTES
     # Cutting the columns of a row-major b would leave each thread short runs of memory.
-    is_skinny = m <= _MOST_ROWS and problem.b.order == "rows"
+    is_skinny = problem.b.order == "rows" and (m <= 2 or (m <= _MOST_ROWS and n <= _SHORT_RUN * threads))
     if threads == 1 or batches != 1 or not is_large or not (is_skinny or 4 * m * n <= k):
         return family(problem, threads, **config)
 
-    type, parts, size = problem.accumulator, useful_threads(problem, threads), problem.m * problem.n
+    type, parts, size = problem.accumulator, useful_threads(problem, threads), problem.result_size
     multiply = family(problem._replace(types=(*problem.types[:2], type), parts=parts), threads, **config)
     add, dtype = add_parts.bind(parts=parts, size=size, width=host.line_width(type)), numpy_dtype(type.name)
 

@@ -31,7 +31,7 @@ class Tile(NamedTuple):
     @classmethod
     def fitting(cls, problem: Problem, lines: int) -> "Tile":
         width = host.line_width(problem.accumulator, at_most=problem.rough.n)
-        lines = max(1, min(lines, problem.rough.n // width))
+        lines = max(1, min(lines, problem.rough.n // width, host.accumulator_registers()))
         return cls(min(host.accumulator_registers() // lines, _MAX_TILE_ROWS), lines, width)
 
     @property
@@ -46,7 +46,7 @@ class Tile(NamedTuple):
     @property
     def narrow(self) -> "Tile":
         """For the last columns."""
-        return self._replace(lines=min(self.lines, ceil_div(_SUMS_IN_FLIGHT, self.rows)))
+        return self._replace(lines=min(ceil_div(self.lines, 2), ceil_div(_SUMS_IN_FLIGHT, self.rows)))
 
 
 class Patch(NamedTuple):
@@ -75,7 +75,7 @@ def streamed(problem: Problem, threads: int, *, lines: int, depth: int, columns:
     """Reads b where it is, `depth` rows side by side: with few rows of a, a copy costs more than it saves."""
     if problem.b.order != "rows":
         raise cf.Unsupported("streaming needs the rows of b to be dense")
-    tile = Tile.fitting(problem, lines)
+    tile = Tile.fitting(problem, 2 * lines if problem.rough.m == 1 else lines)  # long runs suit the memory
     if problem.rough.m <= _FEW_ROWS:
         tile = tile._replace(rows=max(1, min(tile.rows, problem.rough.m)))
     return cpu_split.where_it_pays(_launch, problem, threads, tile=tile, depth=depth, columns=columns, packs=False)
@@ -171,7 +171,7 @@ def _multiply(patch: Patch, tile: Tile, line: cj.Type, masks: bool = False, fetc
     totals, b = zeros(line, tile.rows, tile.lines), patch.b
     starts = cj.unroll(0, tile.columns, tile.width)
     for step in range(patch.steps):
-        lines = [line(b.load(step, at, tile.width, patch.columns - at if masks else None)) for at in starts]
+        lines = (b.load(step, at, tile.width, patch.columns - at if masks else None) for at in starts)
         totals = add_outer_product(totals, (row.load(0, step) for row in patch.a_rows[: tile.rows]), lines)
         if fetch:
             b.prefetch_run(step, 2 * tile.columns, tile.columns, level=2)

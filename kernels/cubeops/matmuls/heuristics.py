@@ -6,8 +6,9 @@ from cubeops.matmuls.problem import Problem
 from cubeops.parts import host
 from cubeops.parts.plans import Plan
 
-_SMALL_BYTES = 256 << 10  # a b this small is as quick to read in place as from a copy
+_SMALL_BYTES = 256 << 10  # a block of b this small is as quick to read in place as from a copy
 _PACKED_BYTES = 576 << 10  # about half of a second-level cache
+_SHALLOW, _DEEP = 32, 512  # rows of b that are streamed side by side
 _UNCACHED_BYTES = 16 << 20
 _CLASHING_PITCH = 8192  # bytes: rows a multiple of this apart fall on a few sets of each cache
 
@@ -18,28 +19,25 @@ def on_cpu(problem: Problem, threads: int) -> Plan:
     _, m, n, k = problem.rough
     if n < min(m, 8) and (k >= 8 * n or problem.a.order != "rows"):
         problem, m, n = problem.transposed, n, m  # lines run along n, and would be mostly empty
-    if cpu_dots.applies(problem) and (k >= 8 * m if m <= 4 else m <= 16 and k >= 256):
+    has_tall_tiles = host.accumulator_registers() >= 24  # which pass over b less often
+    if cpu_dots.applies(problem) and (k >= 8 * m if m <= 4 else m <= (16 if has_tall_tiles else 64) and k >= 256):
         return cpu_dots.dots(problem, threads, rows=4, columns=8)
     if problem.b.order == "columns" and m <= 64 and n >= 4 * m and k >= 256:  # transpose the small one
         return cpu_tiled.packed(problem.transposed, threads, lines=4, depth=768, columns=192)
 
-    type, lines = problem.accumulator, _lines(m, n, problem.accumulator)
-    if problem.b.order == "rows" and (m <= 32 or (problem.types[1] is type and k * n * type.bytes <= _SMALL_BYTES)):
+    type = problem.accumulator
+    lines = 4 if n <= 8 * host.line_width(type) else 3  # a narrow result is likely to be a power of 2 wide
+    is_small = problem.types[1] is type and min(k, _DEEP) * n * type.bytes <= _SMALL_BYTES
+    if problem.b.order == "rows" and (m <= (32 if has_tall_tiles else 16) or is_small):
         pitch = problem.b.row * problem.types[1].bytes
-        is_shallow = pitch >= 2048 and (problem.k * pitch > _UNCACHED_BYTES or not pitch % _CLASHING_PITCH)
-        return cpu_tiled.streamed(problem, threads, lines=lines, depth=32 if is_shallow else 512, columns=8192)
+        stays_cached = has_tall_tiles and problem.k * pitch <= _UNCACHED_BYTES and pitch % _CLASHING_PITCH
+        depth = _DEEP if m == 1 or stays_cached or pitch < 2048 else _SHALLOW
+        lines = lines if m > 2 else 8 if m == 1 or has_tall_tiles else 4
+        return cpu_tiled.streamed(problem, threads, lines=lines, depth=depth, columns=8192)
     # Deep blocks pass over the result less often, and wide ones copy a less often, if it must be copied.
     depth = 768 if problem.a.order == "rows" and problem.types[0] is type else 192
     columns = _PACKED_BYTES // type.bytes // max(min(depth, problem.k), 192)
-    return cpu_tiled.packed(problem, threads, lines=min(lines, 4), depth=depth, columns=columns)
-
-
-def _lines(m: int, n: int, type: cj.Type) -> int:
-    """Of a tile. A narrow result is likely to be a power of 2 wide."""
-    registers = host.accumulator_registers()
-    if m <= 2:
-        return 8 if 8 * m <= registers else 4
-    return 3 if n > 8 * host.line_width(type) else 4 if registers >= 24 else 2
+    return cpu_tiled.packed(problem, threads, lines=lines, depth=depth, columns=columns)
 
 
 def on_cuda(problem: Problem, threads: int) -> cj.Launch:

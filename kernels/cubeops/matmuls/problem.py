@@ -42,6 +42,10 @@ class Problem(NamedTuple):
         return accumulator_type(self.types[2])
 
     @property
+    def result_size(self) -> int:
+        return axes.count(self.batches) * self.m * self.n
+
+    @property
     def transposed(self) -> "Problem":
         """The same product, as out.T = b.T @ a.T."""
         a, b, out = ((strides.column, strides.row) for strides in (self.b, self.a, self.out))
