@@ -175,7 +175,7 @@ def relative_tolerance(dtypes: list[str], inputs: Sequence[ArraySpec], shape: Sh
     involved = {*dtypes, *(spec.dtype for spec in inputs if is_float(spec.dtype))}
     summed_in = _PRECISIONS["f64" if involved <= {"f64", "c128"} else "f32"]
     terms = max((max(*spec.shape, math.prod(spec.shape) / math.prod(shape), 1) for spec in inputs), default=1)
-    if all(spec.shape == shape for spec in inputs):  # at most a scan, whose many errors average out
+    if all(spec.shape == shape for spec in inputs):  # a map or a scan, and no sum of it all
         terms /= 16
     rounding = max(_PRECISIONS[name].allowed * _PRECISIONS[name].epsilon for name in dtypes)
     return rounding + summed_in.epsilon * (_EPSILONS_OF_A_SUM + _EPSILONS_A_ROOT_TERM * math.sqrt(terms))

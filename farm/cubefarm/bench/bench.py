@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
-from cubefarm.bench import sampling
+from cubefarm.bench import allocators, sampling
 from cubefarm.bench.builds import Builds
 from cubefarm.bench.case import Arguments, Case, Wrong
 from cubefarm.bench.cpu_clock import CpuClock
@@ -53,12 +53,13 @@ class Bench:
         case = self._case(problem)
         return self._set(problem).key_text(case.args, case.kwargs)
 
-    def solve(self, problem: Problem, oracle: Variant | None) -> None:
+    def solve(self, problem: Problem, oracle: Variant | None, consult_default: bool) -> None:
         """Makes the inputs and the right answer."""
         case, tunables = self._case(problem), self._set(problem)
         try:
             if tunables.reference:
-                case.solve(self._limited(tunables.reference), self._limited(untuned(tunables, self._device.kind)))
+                default = partial(self._consulted, untuned(tunables, self._device.kind)) if consult_default else None
+                case.solve(self._limited(tunables.reference), default)
             elif oracle:
                 case.solve(self._limited(self._bound(problem, oracle)))
             case.require_substance()
@@ -119,11 +120,19 @@ class Bench:
         samplers = [partial(self._sample, run, case, index) for index, run in enumerate(runs)]
         return sampling.final(samplers, incumbent, expected)
 
-    def answer(self, problem: Problem) -> bytes:
-        return pickle.dumps(self._solved(problem).want)
+    def answer(self, problem: Problem) -> bytes | None:
+        case = self._solved(problem)
+        with suppress(pickle.PicklingError, TypeError, AttributeError):
+            return pickle.dumps((case.checksums, case.want))
+        return None
 
     def difference(self, problem: Problem, answer: bytes) -> str | None:
-        return self._solved(problem).difference(pickle.loads(answer))
+        """From another process's `answer`, if that had the same inputs."""
+        case, (checksums, want) = self._solved(problem), pickle.loads(answer)
+        return case.difference(want) if checksums == case.checksums else None
+
+    def shuffle_heap(self, problem: Problem) -> None:
+        allocators.shuffle_heap()
 
     def sample(self, problem: Problem, variant: Variant, expected: float) -> float:
         return self._sample(self._bound(problem, variant), self._solved(problem), 0, expected)
@@ -163,6 +172,10 @@ class Bench:
         seconds = self._solved(problem).check(self._limited(self._bound(problem, variant)))
         self._warm.add((problem, variant.identity))
         return seconds
+
+    def _consulted(self, default: Callable, /, *args: object, **kwargs: object) -> object:
+        self._watch.index = 1  # tells the station that a crash is not the reference's
+        return self._limited(default)(*args, **kwargs)
 
     def _limited(self, function: Callable) -> Callable:
         def run(*args: object, **kwargs: object) -> object:

@@ -5,6 +5,7 @@ from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import Any
 
+from cubefarm.bench import allocators
 from cubefarm.bench.answer import FEW_ELEMENTS, Answer
 from cubefarm.bench.guards import Guards
 from cubefarm.bench.memory import checksum, copied, maths_for, span
@@ -37,6 +38,9 @@ class Case:
     def __init__(self, tunables: TunableSet, make: Callable[[int], Arguments], seed: int, on_gpu: bool) -> None:
         self._tunables, self._make, self._seed, self.on_gpu = tunables, make, seed, on_gpu
         self._guards = Guards(on_gpu)
+        self.placement = seed  # of the arrays that variants allocate while they are timed
+        if not on_gpu:
+            allocators.place_as(seed + 1)
         with self._guards.watching():
             self.args, self.kwargs = make(seed)
         self._arrays = list({id(a): a for a in leaves((self.args, self.kwargs)) if arrays.library(a)}.values())
@@ -61,7 +65,7 @@ class Case:
         A reference that returns its answer may treat the arguments as its own copies: the `default` variant tells.
         """
         self._reference, self._default = reference, default
-        self._checksums = list(map(checksum, self._arrays))
+        self.checksums = list(map(checksum, self._arrays))
         with self._undone():
             result, self.reference_seconds = self._guarded(reference)
             changed = [(array, copied(array)) for array in self._changed()]
@@ -70,7 +74,7 @@ class Case:
         # An argument may only share its span with one that is written.
         written = [(array, new) for array, new in changed if _differs(array, new)]
         self.reference_writes = bool(written)
-        if written and result is not None and default:
+        if written and result is not None and default and not self._is_pure_output(*written[0]):
             with self._undone(), suppress(Exception):
                 if self._guarded(default)[0] is not None and not self._changed():
                     written, is_argument = [], False
@@ -80,6 +84,14 @@ class Case:
         self.want = self._outcome(result, [new for _, new in written])
         self.bytes += sum(span(array).size for array in leaves((self.want, written)) if arrays.library(array))
         self.solved = True
+
+    def _is_pure_output(self, array: Array, written: Array) -> bool:
+        """The reference writes the same there, whatever it held."""
+        with self._undone(), suppress(Exception):
+            array[...] = 0
+            self._guarded(self._reference)
+            return not _differs(array, written)
+        return False
 
     @contextmanager
     def _undone(self) -> Iterator[None]:
@@ -142,7 +154,7 @@ class Case:
         return result, max(seconds - (guards.bytes_poisoned() - poisoned) / _POISON_BYTES_A_SECOND, seconds / 10)
 
     def _changed(self) -> list[Array]:
-        return [array for array, first in zip(self._arrays, self._checksums, strict=True) if checksum(array) != first]
+        return [array for array, first in zip(self._arrays, self.checksums, strict=True) if checksum(array) != first]
 
     def _outcome(self, result: Any, outputs: list[Array]) -> Any:
         """What `compare` gets: the result, then the arguments written; one of them comes bare."""
@@ -192,7 +204,7 @@ class Case:
         if self.difference(self._relative(self._seed, blank).want):
             return False
         self._saved[id(array)] = array, copied(array)
-        self._checksums[index] = checksum(array)
+        self.checksums[index] = checksum(array)
         return True
 
 

@@ -1,7 +1,9 @@
 """Times a variant on the CPU, with warm caches."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 
+from cubefarm.bench import allocators
 from cubefarm.bench.case import Case
 from cubefarm.bench.memory import synchronize
 from cubefarm.bench.stopwatch import Stopwatch
@@ -21,13 +23,17 @@ class CpuClock:
         """The seconds of one run."""
         args, kwargs = case.args, case.kwargs
         repeats = 1 if case.needs_restoring else max(1, int(_SHORTEST_SAMPLE / expected))
-        if expected < _WARM_UP_BELOW and run is not self._last:  # another variant's code and data are in the caches
-            case.restore()
-            run(*args, **kwargs)
-        self._last = run
-        case.restore()
-        with Stopwatch() as stopwatch:
-            for _ in range(repeats):
-                run(*args, **kwargs)
-            synchronize(case.on_gpu)
+        warm_up, self._last = (
+            expected < _WARM_UP_BELOW and run is not self._last,
+            run,
+        )  # another's data is in the caches
+        with nullcontext() if case.on_gpu else allocators.numpy_allocator(guarding=False):
+            for runs in (1, repeats) if warm_up else (repeats,):
+                case.restore()
+                if not case.on_gpu:
+                    allocators.place_as(case.placement)
+                with Stopwatch() as stopwatch:
+                    for _ in range(runs):
+                        run(*args, **kwargs)
+                    synchronize(case.on_gpu)
         return stopwatch.seconds / repeats

@@ -3,7 +3,6 @@
 An output left unwritten is then NaN, not the last variant's answer.
 """
 
-import ctypes
 import sys
 import weakref
 from collections.abc import Callable, Iterator
@@ -14,17 +13,13 @@ from typing import Any
 
 import numpy as np
 
+from cubefarm.bench import allocators
 from cubefarm.bench.memory import span
-from cubejit import Source, hooks
 
 GUARD_BYTES, POISON = 4096, 0xFF
-_SET_HANDLER = 304  # PyDataMem_SetHandler, in the table of NumPy's C API
-_HANDLER, _ANY_DAMAGED, _BYTES_POISONED = range(3)
-_HANDLER_NAME = b"mem_handler"
 _TORCH_EMPTY = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"}
 _TORCH_FILLED = {"zeros", "zeros_like", "new_zeros", "ones", "ones_like", "full", "full_like", "new_full", "clone"}
 
-_allocator = Source("guarded_allocator.cpp", "ask", ["-O1"])
 _patterns = (0x50 + serial % 31 for serial in count())
 
 
@@ -41,19 +36,20 @@ class Guards:
             if self._on_gpu:
                 stack.enter_context(sys.modules["cupy"].cuda.using_allocator(self._cupy_allocate))
             else:
-                set_handler, guarded = _numpy_handler()
-                stack.callback(set_handler, set_handler(guarded))
+                stack.enter_context(allocators.numpy_allocator(guarding=True))
             if "torch" in sys.modules:
                 stack.enter_context(_torch_mode()(self._guard_tensor))
             yield
 
     def damaged(self) -> bool:
         bands = [(band, pattern) for get, pattern in self._bands if (band := get()) is not None]
-        return any((band != pattern).any() for band, pattern in bands) or (not self._on_gpu and _ask(_ANY_DAMAGED) > 0)
+        return any((band != pattern).any() for band, pattern in bands) or (
+            not self._on_gpu and allocators.any_damaged()
+        )
 
     def bytes_poisoned(self) -> int:
         """So far, in NumPy arrays of this process."""
-        return 0 if self._on_gpu else _ask(_BYTES_POISONED)
+        return 0 if self._on_gpu else allocators.bytes_poisoned()
 
     def _cupy_allocate(self, size: int) -> Any:
         cupy, pattern = sys.modules["cupy"], next(_patterns)
@@ -81,24 +77,6 @@ class Guards:
             return None if kept is None or kept.nbytes() != size + GUARD_BYTES else empty.new_empty(0).set_(kept)[size:]
 
         self._bands.append((band, pattern))
-
-
-def _ask(question: int) -> int:
-    watcher, hooks.before_launch = hooks.before_launch, None  # it is no launch of the variant's
-    try:
-        return _allocator.launch(question)
-    finally:
-        hooks.before_launch = watcher
-
-
-@cache
-def _numpy_handler() -> tuple[Callable[[object], object], object]:
-    pointer, name, anything = ctypes.c_void_p, ctypes.c_char_p, ctypes.py_object
-    open_capsule = ctypes.PYFUNCTYPE(pointer, anything, name)(("PyCapsule_GetPointer", ctypes.pythonapi))
-    new_capsule = ctypes.PYFUNCTYPE(anything, pointer, name, pointer)(("PyCapsule_New", ctypes.pythonapi))
-    api = sys.modules["numpy._core._multiarray_umath"]._ARRAY_API
-    table = ctypes.cast(open_capsule(api, None), ctypes.POINTER(pointer))
-    return ctypes.PYFUNCTYPE(anything, anything)(table[_SET_HANDLER]), new_capsule(_ask(_HANDLER), _HANDLER_NAME, None)
 
 
 @cache

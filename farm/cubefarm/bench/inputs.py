@@ -44,7 +44,7 @@ def _stress_tail(array: Array) -> None:
     """In a very long sum, a few dropped terms of the usual size would hide in the tolerance."""
     for axis, size in enumerate(array.shape):
         if size > _LONG_AXIS and is_float(dtype_name(array.dtype)):
-            array[(slice(None),) * axis + (-1,)] = _LOUD
+            array[(slice(None),) * axis + (-1,)] += _LOUD
 
 
 def _made(leaf: Any, library: str, on_gpu: bool, rng: np.random.Generator) -> Any:
