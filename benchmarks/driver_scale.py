@@ -124,6 +124,7 @@ def simulate(folder, kernels, devices, calls, exhaustive):
         runner.run(driver.run(supply))
         elapsed, cpu = runner.get_loop().time() - start, time.process_time() - cpu
     assert sum(verdict.entry is not None for verdict in journal.verdicts.values()) == calls
+    assert not exhaustive or driver.trials.total() == sum(map(len, recordings.values()))
     busy, megabytes = sum(gpu.busy for gpu in gpus) / devices / elapsed, resource.getrusage(0).ru_maxrss / 1024
     return (
         f"{devices:7} {calls:6} {driver.trials.total():9,} {elapsed:11,.0f} {busy:6.1%} {cpu:8.1f} "

@@ -32,10 +32,10 @@ def seconds(device, config):
 
 
 class Fake:
-    def __init__(self, name, device=A, width=0, broken=False, lost_after=math.inf, rejects=()):
+    def __init__(self, name, device=A, width=0, broken=False, lost_after=math.inf, rejects=(), cost=0.01):
         self.name, self.unit, self.device, self.width = name, name, device, width
         self.broken, self.lost_after, self.rejects = broken, lost_after, rejects
-        self.jobs, self.retired = [], False
+        self.jobs, self.retired, self.cost = [], False, cost
 
     async def run(self, job):
         await asyncio.sleep(0.001)
@@ -49,7 +49,7 @@ class Fake:
             )
         if not job.final:
             return Report(
-                tuple(Outcome(*v, "ok", seconds(self.device, v.config), cost=0.01) for v in job.variants), facts
+                tuple(Outcome(*v, "ok", seconds(self.device, v.config), cost=self.cost) for v in job.variants), facts
             )
         best = min(job.variants, key=lambda variant: seconds(self.device, variant.config))
         if best.config in self.rejects:
@@ -176,3 +176,9 @@ async def test_a_call_that_ended_early_takes_what_a_later_one_found(sweep):
     calls = {}
     driver = await sweep(Needle("a"), calls=3, sizes=[2**n for n in range(20)])
     assert [entry.choices[0].config for entry in driver.entries] == [NEEDLE] * 3
+
+
+async def test_trials_longer_than_a_batch_go_one_at_a_time(sweep):
+    await sweep(worker := Fake("a", cost=30), calls=1, exhaustive=True)
+    assert len(worker.tried()) == 64
+    assert {len(job.variants) for job in worker.jobs if not job.final} == {1}

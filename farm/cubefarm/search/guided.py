@@ -16,7 +16,7 @@ from cubefarm.space import Config, Space
 STARTS = 4  # outcomes that a cold search needs before it has a model
 ALIGNED_STARTS = 8  # proposals of a cold search that favour powers of two
 DRAWS = 6  # of which each of those is the best aligned
-WHOLE = 12_000  # up to this size, every config is scored
+WHOLE = 5_000  # up to this size, every config is scored
 LEADERS = 12  # around which a larger space is scored
 MAX_TRIALS = 192  # modelled; keeps a proposal's cost flat however many were told
 MAX_PENDING = 64  # modelled; the latest

@@ -124,7 +124,7 @@ class Study:
         """The default goes alone, since its time sets the limit for the others."""
         if not self.default:
             return [] if self.in_flight else [next(v for v in self._field.defaults if v.identity not in self.outcomes)]
-        count = max(width, min(int(_BATCH_SECONDS / max(self._trial_seconds, 1e-6)), _MAX_BATCH))
+        count = max(width, 1, min(int(_BATCH_SECONDS / max(self._trial_seconds, 1e-6)), _MAX_BATCH))
         waiting = {variant.identity: variant for variant in self._untried if variant.identity not in self.outcomes}
         self._untried = deque(list(waiting.values())[count:])
         if waiting:
