@@ -9,7 +9,7 @@ from cubejit.binaries import binary_for
 from cubejit.errors import CompileError, KernelFault, MissingToolchain, Unsupported
 from cubejit.functions import function
 from cubejit.ir.types import *
-from cubejit.kernels import Kernel, Launch, kernel
+from cubejit.kernels import Kernel, Launch, cpu_kernel, kernel
 from cubejit.ops.arithmetic import *
 from cubejit.ops.casts import *
 from cubejit.ops.lines import *

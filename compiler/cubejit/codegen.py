@@ -10,6 +10,7 @@ from cubejit.errors import CompileError
 from cubejit.frontend.interpreter import inline
 from cubejit.ir.builder import Builder
 from cubejit.ir.nodes import Op
+from cubejit.ir.pruning import prune
 from cubejit.ir.types import Type
 from cubejit.ops.memory import Tensor
 from cubejit.parameters import Parameters
@@ -53,6 +54,8 @@ def trace(request: Request, target: Target) -> Builder:
         if inline(function, (), arguments) is not None:
             place = f"{function.__code__.co_filename}:{function.__code__.co_firstlineno}"
             raise CompileError(f"{place}: {function.__name__} returns a value; a kernel writes its results to tensors")
+    if target.is_cuda:
+        prune(kernel)
     return kernel
 
 

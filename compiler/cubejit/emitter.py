@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 
 from cubejit.ir.builder import Builder
-from cubejit.ir.nodes import Assign, Block, If, Jump, Label, Loop, Op, Operation
+from cubejit.ir.nodes import Assign, Block, If, Jump, Label, Loop, Op, Operation, Value
 from cubejit.ir.types import Type
 from cubejit.ops.memory import Array
 from cubejit.ops.topology import POSITIONS
@@ -49,6 +49,12 @@ class Emitter(ABC):
 
     def local_array(self, array: Array) -> str:
         return f"alignas(64) {array.type} {array.name}[{array.size}];"
+
+    def assignment(self, target: Value, source: Value) -> str:
+        return f"{target.name} = {source.name};"
+
+    def loop_head(self, body: Block) -> str:
+        return "for (;;) {"
 
     def program(self) -> Program:
         body = "\n".join(self._block(self.kernel.body, "    "))
@@ -100,7 +106,7 @@ class Emitter(ABC):
                 case Operation():
                     yield indent + self._operation(statement)
                 case Assign(target, source):
-                    yield f"{indent}{target.name} = {source.name};"
+                    yield indent + self.assignment(target, source)
                 case Block():
                     yield from self._block(statement, indent)
                 case If(condition, then, otherwise):
@@ -110,7 +116,7 @@ class Emitter(ABC):
                         yield from (f"{indent}}} else {{", *lines)
                     yield indent + "}"
                 case Loop(body):
-                    yield from (indent + "for (;;) {", *self._block(body, indent + "    "), indent + "}")
+                    yield from (indent + self.loop_head(body), *self._block(body, indent + "    "), indent + "}")
                 case Jump(label):
                     yield f"{indent}goto {label.name};"
                 case Label(name):

@@ -30,8 +30,9 @@ class Kernel:
 
     __wrapped__: Callable
 
-    def __init__(self, function: Callable) -> None:
+    def __init__(self, function: Callable, simulated: bool = True) -> None:
         update_wrapper(self, function)
+        self._is_simulated = simulated
         self._name = function.__name__
         self._specializations: dict[Hashable, Specialization] = {}
         self._launchers: dict[Hashable, tuple[Program, Any]] = {}
@@ -61,6 +62,11 @@ class Kernel:
 def kernel(function: Callable) -> Kernel:
     """Makes a function a kernel. Each parameter is annotated."""
     return Kernel(function)
+
+
+def cpu_kernel(function: Callable) -> Kernel:
+    """A kernel that is written for the CPU alone, so the simulator leaves it there."""
+    return Kernel(function, simulated=False)
 
 
 class Launch:
@@ -114,7 +120,7 @@ class Launch:
             found = ", ".join(map("`{}` on {}".format, self._tensor_names(), places))
             raise TypeError(f"the arrays of {self._kernel._name} must be on one device, not {found}")
         device: int | str | None = gpus.pop()
-        if simulator.architecture and device is None and not hooks.before_build:
+        if simulator.architecture and device is None and self._kernel._is_simulated and not hooks.before_build:
             device = simulator.architecture
         key, launchers = (device, types, self._identity), self._kernel._launchers
         program, launcher = launchers.get(key) or launchers.setdefault(key, self._load(device, types))

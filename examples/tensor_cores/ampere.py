@@ -5,14 +5,15 @@ import cubejit as cj
 DEPTH = 32  # of a stage: its rows are 64 bytes
 CHUNK = 8  # halves in one 16-byte copy
 PLANES = 2, 2  # down and across a cube's block
+UNITS = PLANES[0] * PLANES[1] * cj.PLANE_DIM
 
 
 def matmul(a, b, out, block=(128, 128), stages=3):
-    """a and b are row-major f16 or bf16, and k is a multiple of 8."""
-    if a.shape[1] % CHUNK:
+    """All three are row-major f16 or bf16, and n and k are multiples of 8."""
+    if a.shape[1] % CHUNK or out.shape[1] % CHUNK:
         raise cj.Unsupported(f"needs rows of whole {CHUNK}-element chunks")
     cubes = [-(-size // side) for size, side in zip(out.shape, block, strict=True)]
-    multiply.launch(a, b, out, block, stages, cubes=cubes, units=PLANES[0] * PLANES[1] * cj.PLANE_DIM)
+    multiply.launch(a, b, out, block, stages, cubes=cubes, units=UNITS)
 
 
 @cj.kernel
@@ -34,27 +35,35 @@ def multiply(a: cj.Tensor, b: cj.Tensor, out: cj.Tensor, block: cj.comptime, sta
         if step >= 0:
             stage = cj.u32(step) % stages
             for k in cj.unroll(0, DEPTH, 16):
-                a_row, a_k = my_top + lane % 16, k + lane // 16 * 8
-                b_row, b_k = my_left + lane % 8, k + lane // 8 % 2 * 8
-                lefts = [cj.ldmatrix(a_stages.at(stage, a_row + at, a_k)) for at in range(0, rows, 16)]
-                rights = [cj.ldmatrix(b_stages.at(stage, b_row + at, b_k), 2) for at in range(0, columns, 8)]
+                # The swizzle repeats every 8 rows, so the other tiles are at fixed distances from the first.
+                a_tile = a_stages.at(stage, my_top + lane % 16, k + lane // 16 * 8)
+                b_tile = b_stages.at(stage, my_left + lane % 8, k + lane // 8 % 2 * 8)
+                lefts = [cj.ldmatrix(a_tile + row * DEPTH) for row in range(0, rows, 16)]
+                rights = [cj.ldmatrix(b_tile + column * DEPTH, 2) for column in range(0, columns, 8)]
                 sums = [[cj.mma(x, y, sums[i][j]) for j, y in enumerate(rights)] for i, x in enumerate(lefts)]
 
-    for half in cj.unroll(2):
-        row, column = cj.mma_position("c", cj.f32, 2 * half)
-        row, column = top + my_top + row, left + my_left + column
-        for i, fragments in enumerate(sums):
-            start = out.offset(row + 16 * i, column)
-            room = cj.select(row + 16 * i < out.shape[0], out.shape[1] - column, 0)
-            for j, fragment in enumerate(fragments):
-                out.store(start + 8 * j, cj.line([fragment[2 * half], fragment[2 * half + 1]]), room - 8 * j)
+    # Through shared memory, so that the units write whole rows in 16-byte pieces.
+    result = cj.shared(out.type, block[0], block[1] + CHUNK)
+    row, column = cj.mma_position("c", cj.f32, 0)
+    mine = result.at(my_top + row, my_left + column)
+    for i, fragments in enumerate(sums):
+        for j, fragment in enumerate(fragments):
+            for half in cj.unroll(2):
+                pair = cj.line([fragment[2 * half], fragment[2 * half + 1]])
+                (mine + result.offset(16 * i + 8 * half, 8 * j)).store(pair)
+    cj.sync_cube()
+    for at in range(cj.UNIT_POS * CHUNK, block[0] * block[1], UNITS * CHUNK):
+        row, column = divmod(at, block[1])
+        if top + row < out.shape[0] and left + column < out.shape[1]:
+            out.at(top + row, left + column).store(result.at(row, column).load(CHUNK))
 
 
 def fetch(stages, matrix, top, step):
     """Starts to copy a slice of k, with zeros past the matrix's edges."""
     count, rows, _ = stages.shape
     row, k = cj.UNIT_POS // (DEPTH // CHUNK), cj.UNIT_POS % (DEPTH // CHUNK) * CHUNK
-    stage, column = cj.u32(step) % count, step * DEPTH + k
-    for at in range(0, rows, PLANES[0] * PLANES[1] * cj.PLANE_DIM * CHUNK // DEPTH):
-        present = cj.select(top + row + at < matrix.shape[0], matrix.shape[1] - column, 0)
-        cj.copy_async(stages.at(stage, row + at, k), matrix.at(top + row + at, column), CHUNK, present)
+    column = step * DEPTH + k
+    to, source = stages.at(cj.u32(step) % count, row, k), matrix.at(top + row, column)
+    rows_left = cj.select(column < matrix.shape[1], matrix.shape[0] - top - row, 0)
+    for at in range(0, rows, UNITS * CHUNK // DEPTH):
+        cj.copy_async(to + at * DEPTH, source + at * matrix.strides[0], CHUNK, cj.select(at < rows_left, CHUNK, 0))

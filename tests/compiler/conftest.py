@@ -11,6 +11,7 @@ import pytest
 
 import cubejit as cj
 from cubejit.cuda import driver
+from cubejit.simulator.launcher import Simulation
 
 GPU = pytest.param("cuda", marks=pytest.mark.gpu)
 
@@ -19,11 +20,9 @@ def on_cpu(kernel, *args, target=None, **options):
     kernel.launch(*args, **options)
 
 
-def in_simulator(kernel, *args, target="sm_75", cubes=1, **options):
-    """It also compiles the kernel to a cubin."""
-    assert cj.binary_for(kernel.program(target, *args, **options)).image.startswith(b"\x7fELF")
+def in_simulator(kernel, *args, target="sm_75", **options):
     with cj.simulate(target):
-        kernel.launch(*args, cubes=cubes, **options)
+        kernel.launch(*args, **options)
 
 
 def on_gpu(kernel, *args, target="sm_75", **options):
@@ -47,6 +46,18 @@ def on_gpu(kernel, *args, target="sm_75", **options):
     kernel.launch(*map(moved, args), **options)
     for array, on_device in copies:
         array[...] = on_device.get()
+
+
+@pytest.fixture(autouse=True)
+def cubin_for_each_simulation(monkeypatch):
+    """Whatever is simulated must also assemble. That leaves its .cu in the binary cache."""
+    prepare = Simulation.__init__
+
+    def prepare_and_compile(simulation, *args):
+        prepare(simulation, *args)
+        assert cj.binary_for(simulation.kernel.program).image.startswith(b"\x7fELF")
+
+    monkeypatch.setattr(Simulation, "__init__", prepare_and_compile)
 
 
 LAUNCHERS = {"cpu": on_cpu, "simulator": in_simulator, "cuda": on_gpu}

@@ -24,7 +24,33 @@ int cuLaunchKernel(char* function, unsigned x, unsigned y, unsigned z, unsigned 
     if (contexts != 1) return 201;
     printf("%s %u,%u,%u %u,%u,%u shared=%u stream=%ld", function, x, y, z, units_x, units_y, units_z, shared, stream);
     for (int word = 0; word < 7; word++) printf(" %ld", parameters[0][word]);
+    if (strstr(function, "tiles")) printf(" maps %ld %ld %ld", parameters[1][0], parameters[1][1], parameters[2][0]);
     return puts(""), fflush(stdout);
+}
+
+static void print_sizes(const char* title, const void* sizes, int count, int bytes) {
+    printf(" %s", title);
+    for (int at = 0; at < count; at++) printf(" %ld", bytes == 8 ? ((long*)sizes)[at] : ((int*)sizes)[at]);
+}
+
+static int finish_map(long* map, int type, int rank, long address, long* shape, long* strides, int* steps, int swizzle) {
+    print_sizes("shape", shape, rank, 8), print_sizes("strides", strides, rank - 1, 8), print_sizes("steps", steps, rank, 4);
+    printf(" type %d swizzle %d\n", type, swizzle), fflush(stdout);
+    map[0] = address, map[1] = 1 << 21 | 5;
+    return long(map) % 64 || contexts != 1;
+}
+
+int cuTensorMapEncodeTiled(long* map, int type, int rank, long address, long* shape, long* strides, int* box, int* steps,
+                           int, int swizzle) {
+    print_sizes("box", box, rank, 4);
+    return finish_map(map, type, rank, address, shape, strides, steps, swizzle);
+}
+
+int cuTensorMapEncodeIm2col(long* map, int type, int rank, long address, long* shape, long* strides, int* lower,
+                            int* upper, int channels, int pixels, int* steps, int, int swizzle) {
+    print_sizes("lower", lower, rank - 2, 4), print_sizes("upper", upper, rank - 2, 4);
+    printf(" channels %d pixels %d", channels, pixels);
+    return finish_map(map, type, rank, address, shape, strides, steps, swizzle);
 }
 
 int cuGetProcAddress_v2(const char* symbol, void** address, int, unsigned long, int* status) {

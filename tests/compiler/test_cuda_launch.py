@@ -39,6 +39,15 @@ attempt(lambda: copy.launch(x, 5, out, cubes=(1, 70000), units=64))
 source = cj.Source("user.cu", "user")
 source.launch(x, *map(np.int64, range(6)), grid=2, block=(4, 8), shared_bytes=16)
 attempt(lambda: source.launch(x, 1, grid=1, block=1))
+
+@cj.kernel
+def tiles(x: cj.TensorMap, others: cj.Sequence[cj.TensorMap], a: int, b: int):
+    pass
+
+images = GpuArray(4096)
+images.shape, images.strides = (2, 5, 6, 8), (960, 192, 32, 4)
+patches = cj.TensorMap.im2col(images, 64, 8, (-1, -2), (0, -3), (1, 2), swizzle=32)
+tiles.launch(cj.TensorMap(x, (2, 32), swizzle=128, shape=(3, 40), strides=(44, 1)), [patches], 8, 9, cubes=4, cluster=2)
 """
 EXPECTED = [
     "kernel_copy 2,3,1 64,1,1 shared=128 stream=77 2 3 1 5 1024 2052 9",
@@ -49,6 +58,9 @@ EXPECTED = [
     "Unsupported a grid of (1, 70000, 1)",
     "user 2,1,1 4,8,1 shared=16 stream=77 1024 0 1 2 3 4 5",
     "TypeError argument 2 of user is a builtins.int",
+    " box 32 2 shape 40 3 strides 176 steps 1 1 type 2 swizzle 3",
+    " lower -2 -1 upper -3 0 channels 8 pixels 64 shape 8 6 5 2 strides 32 192 960 steps 1 2 1 1 type 2 swizzle 1",
+    "kernel_tiles 4,1,1 1,1,1 shared=0 stream=77 4 1 1 8 9 1024 4096 maps 1024 5 4096",
 ]
 
 

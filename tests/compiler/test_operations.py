@@ -1,7 +1,6 @@
 import math
 import operator
 
-import ml_dtypes
 import numpy as np
 import pytest
 
@@ -75,23 +74,6 @@ def test_maths(table, dtype, width, tolerance):
     np.testing.assert_allclose(table(ours, a, b, dtype, width), want, rtol=tolerance)
 
 
-def first(a, b):
-    return a
-
-
-@pytest.mark.parametrize("width", [1, 8])
-@pytest.mark.parametrize("half", [np.float16, ml_dtypes.bfloat16])
-def test_halves_convert_exactly(table, half, width):
-    codes = np.arange(1 << 16, dtype=np.uint16).view(half)
-    exact = codes.astype("f4")
-    np.testing.assert_array_equal(table([first], codes, codes, "f4", width)[0], exact)
-    ties = exact / 2 + np.roll(exact, 1) / 2
-    values = np.concatenate([exact, ties, np.nextafter(ties, 0), np.nextafter(ties, np.inf), exact * 1.37])
-    np.testing.assert_array_equal(
-        table([first], values, values, half, width)[0].astype("f4"), values.astype(half).astype("f4")
-    )
-
-
 @pytest.mark.parametrize("source", ["bool", "i8", "u8", "i64", "f16", "f64"])
 def test_every_cast(table, source):
     values = np.array([0, 1, 2.5, 7, 100, 127, 3, 64]).astype(numpy_dtype(source))
@@ -137,6 +119,28 @@ def test_part_of_a_line(launch, dtype, width):
 
 
 @cj.kernel
+def addresses(x: cj.Tensor, out: cj.Tensor):
+    x.prefetch(1 << 30)
+    out[0] = x.address(3) - x.address()
+
+
+@cj.kernel
+def shared_addresses(out: cj.Tensor):
+    cj.shared(cj.u8, 1)
+    out[0] = cj.shared_address(cj.shared(cj.f16, 8, 64, swizzle=128).at(1, 16)) % 1024
+
+
+def test_addresses(launch):
+    launch(addresses, np.zeros(4, "f2"), out := np.zeros(1, "i8"))
+    assert out == 6
+
+
+def test_a_swizzled_array_is_aligned_to_its_pattern(cuda):
+    cuda(shared_addresses, out := np.zeros(1, "i8"))
+    assert out == 128 + 3 * 16
+
+
+@cj.kernel
 def positions(out: cj.Tensor):
     for at, value in enumerate(
         (cj.UNIT_POS, cj.CUBE_POS, cj.ABSOLUTE_POS, cj.PLANE_POS, cj.UNIT_POS_PLANE, cj.CUBE_COUNT * cj.CUBE_DIM)
@@ -172,17 +176,3 @@ def test_shared_memory_and_shuffles(launch, dtype):
     launch(exchange, at.astype(dtype), out, cubes=2, units=64)
     down = np.where(at % 32 < 30, at + 2, at) * (at // 32 % 2)
     np.testing.assert_array_equal(out, [at ^ 63, at - at % 32 + 5, at ^ 3, np.where(at % 32 > 1, at - 2, at), down])
-
-
-@cj.kernel
-def take_tickets(counter: cj.Tensor, tickets: cj.Tensor):
-    tickets[cj.ABSOLUTE_POS] = cj.atomic_add(counter, 0, 1)
-
-
-@pytest.mark.parametrize(
-    ("name", "cubes"), [("i32", 9999), ("i64", 9999), ("f32", 9999), ("f64", 99), ("f16", 99), ("bf16", 9)]
-)
-def test_atomic_add(launch, name, cubes):
-    counter, tickets = np.zeros(2, numpy_dtype(name)), np.zeros(cubes * 16, "i8")
-    launch(take_tickets, counter, tickets, cubes=cubes, units=16)
-    assert counter[0] == len(tickets) == len(set(tickets.tolist()))

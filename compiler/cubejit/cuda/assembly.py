@@ -45,7 +45,7 @@ def _registers(value: Value, is_result: bool) -> list[tuple[str, str]]:
     if isinstance(value, Address):
         return [("r", f"SHARED({name})") if value.is_shared else ("l", name)]
     if isinstance(value, Registers):
-        return [(_letter(type), f"{name}[{at}]") for at in range(value.count)]
+        return [(_letter(type), f"{name}_{at}") for at in range(value.count)]
     if type.width == 1:
         return [(_letter(type), f"u16({name})" if type.bytes == 1 and not is_result else name)]
     if type.bits >= 32:

@@ -1,19 +1,27 @@
 """CUDA C++ without headers."""
 
 import math
+import re
 
 from cubejit.cuda.assembly import asm_statement
 from cubejit.emitter import Emitter
-from cubejit.ir.nodes import Op, Operation
+from cubejit.ir.nodes import Block, Op, Operation, Value
 from cubejit.ir.types import Type
+from cubejit.ops.memory import Array
+
+_SUBSCRIPT = re.compile(r"\b(v\d+)\[")  # of a line. An operator[] would cost a call to inline for each
+
+_REPEATED, _LANE = re.compile(r"LANES\((\d+)\) (.*)"), re.compile(r"\blane\b")
+_VARIABLE, _FIXED_LANE = re.compile(r"\bv\d+\b"), re.compile(r"\b(v\d+)\.lanes\[(?:i64\()?(\d+)\)?\]")
 
 
 class CudaEmitter(Emitter):
     options: tuple[str, ...] = ("--minimal", "--std=c++17", "--diag-suppress=111,128,177,550")  # dead code
     macros = """\
 #define INLINE static __device__ __forceinline__
-#define LANES(width) _Pragma("unroll") for (int lane = 0; lane < width; lane++)
-#define COPY_BITS(to, from) { const auto bits = from; memcpy(&to, &bits, sizeof bits); }
+template <class T> struct Plain { typedef T type; };
+template <class T> struct Plain<T&> { typedef T type; };
+#define COPY_BITS(to, from) to = __builtin_bit_cast(Plain<decltype(to)>::type, from)
 #define SHARED(pointer) u32(__cvta_generic_to_shared(pointer))
 #define FLOAT_INF __longlong_as_double(0x7ff0000000000000)
 #define FLOAT_NAN __longlong_as_double(0x7ff8000000000000)"""
@@ -24,13 +32,25 @@ class CudaEmitter(Emitter):
     def line_type(self, type: Type) -> str:
         scalar = type.scalar
         alignment = min(scalar.bytes * type.width, self.kernel.target.line_bytes)
-        return (
-            f"struct alignas({alignment}) {type} {{ {scalar} lanes[{type.width}]; "
-            f"__device__ {scalar}& operator[](i64 lane) {{ return lanes[lane]; }} }};"
-        )
+        return f"struct alignas({alignment}) {type} {{ {scalar} lanes[{type.width}]; }};"
+
+    def local_array(self, array: Array) -> str:
+        if not array.is_in_registers:
+            return super().local_array(array)
+        return f"{array.type} {', '.join(f'{array.name}_{at}' for at in range(array.size))};"
+
+    def assignment(self, target: Value, source: Value) -> str:
+        if target.type.width == 1 or target.type.bits < 32:
+            return super().assignment(target, source)
+        return " ".join(f"{target.name}.lanes[{at}] = {source.name}.lanes[{at}];" for at in range(target.type.width))
+
+    def loop_head(self, body: Block) -> str:
+        # A loop around tensor cores or asynchronous copies is scheduled by hand. Unrolled, it is only slow to compile.
+        is_pipelined = any(each.op.ptx and not each.op.is_pure for each in body.operations())
+        return '_Pragma("unroll 1") ' * is_pipelined + super().loop_head(body)
 
     def functions(self, constants: str, variables: str, body: str) -> str:
-        kernel = self.kernel
+        kernel, (variables, body) = self.kernel, self._split_lines(variables, body)
         bounds = ", ".join(map(str, filter(None, (math.prod(kernel.units), kernel.resident_cubes))))
         cluster = f" __cluster_dims__{kernel.cluster}" if math.prod(kernel.cluster) > 1 else ""
         maps = "".join(f", const __grid_constant__ TensorMap {name}" for name in self.tensor_maps)
@@ -48,5 +68,20 @@ extern "C" __global__ void __launch_bounds__({bounds}){cluster} {self.entry}(con
     def tensor_maps(self) -> list[str]:
         return [f"{tensor.name}_map" for tensor in self.kernel.tensors if tensor.tiling]
 
+    def _split_lines(self, variables: str, body: str) -> tuple[str, str]:
+        """A line that is only used lane by lane becomes scalars, which saves NVRTC the work of finding that out."""
+        whole = set(_VARIABLE.findall(_FIXED_LANE.sub("", body)))
+        lines = {each.name: each.type for each in self.kernel.variables if each.type.width > 1}
+        for name, type in lines.items():
+            if name not in whole:
+                variables += f"\n    {type.scalar} {', '.join(f'{name}_{at}' for at in range(type.width))};"
+        return variables, _FIXED_LANE.sub(lambda use: use[0] if use[1] in whole else f"{use[1]}_{use[2]}", body)
+
     def _operation(self, operation: Operation) -> str:
-        return super()._operation(operation) if operation.op.ptx is None else asm_statement(operation)
+        return _SUBSCRIPT.sub(r"\1.lanes[", self.statement(operation))
+
+    def statement(self, operation: Operation) -> str:
+        text = super()._operation(operation) if operation.op.ptx is None else asm_statement(operation)
+        if repeated := _REPEATED.fullmatch(text):  # NVRTC takes ten times as long to unroll it
+            return " ".join(_LANE.sub(str(lane), repeated[2]) for lane in range(int(repeated[1])))
+        return text

@@ -54,6 +54,9 @@ class Join:
         if not self._paths:
             return None
         kernel, merged = builder(), {}
+        statements = kernel.block.statements
+        if jumping := [path for path in self._paths if not path.falls_through and path.end is not statements[-1]]:
+            kernel.computed.clear()  # a jump may pass over any of it
         for name in dict.fromkeys(name for path in self._paths for name in path.names):
             try:
                 if not all(name in path.names for path in self._paths):
@@ -61,8 +64,7 @@ class Join:
                 merged[name] = map_leaves(self._merge, *(path.names[name] for path in self._paths))
             except Mismatch as error:
                 self.lost[name] = str(error)
-        statements = kernel.block.statements
-        if jumping := [path for path in self._paths if not path.falls_through and path.end is not statements[-1]]:
+        if jumping:
             statements.append(label := kernel.label())
             for path in jumping:
                 path.end.statements.append(Jump(label))

@@ -31,13 +31,24 @@ class Builder:
         self.synchronises = False
         self.barriers = 0  # how many are in shared memory
         self.singletons: dict[Any, Any] = {}  # what an operation makes once a kernel
+        self.computed: dict[tuple, Value] = {}  # by pure operations that every path to here has run
+        self.lanes: dict[str, list[Value]] = {}  # of the lines that were made from scalars
+        self.originals: dict[str, Value] = {}  # of the values that are another's bits
         self._labels = 0
 
     def emit(self, op: Op, type: Type | None, *operands: Value, **fields: Any) -> Any:
         """Appends an operation, and returns its result."""
         self.target.require(op)
         self._check_visible(*operands)
+        # NVRTC's time grows with its input, repeats and all, and unrolled index arithmetic is mostly repeats.
+        key = None
+        if op.is_pure and type and self.target.is_cuda:
+            key = op.cuda, op.ptx, type, *[operand.name for operand in operands], *fields.values()
+            if key in self.computed and self.block.sees(self.computed[key]):
+                return self.computed[key]
         result = self.variable(type) if type else None
+        if key and result is not None:
+            self.computed[key] = result
         self.block.statements.append(Operation(op, operands, result, fields, self.calls))
         return result
 

@@ -1,6 +1,7 @@
 """Values and statements. A value is set once, except where control flow meets: there each path assigns it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import chain
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from cubejit.ir.types import Type
@@ -25,7 +26,7 @@ class Op(NamedTuple):
     cpu_support: str = ""  # declarations that the templates need
     cuda_support: str = ""
     ptx: str | None = None  # in place of `cuda`; the operands' types give the constraints
-    is_pure: bool = False  # the PTX may be moved, merged or dropped
+    is_pure: bool = False  # it may be moved, merged or dropped
     touches_memory: bool = True  # no load or store moves across it, unless it is pure
     model: str | None = None  # for the simulator, which otherwise runs `cuda`; simulator/runtime/machine.h serves it
     model_support: tuple[str, ...] = ()
@@ -41,8 +42,8 @@ class Op(NamedTuple):
 
 
 def portable(name: str, template: str, support: str = "", **options: Any) -> Op:
-    """An operation that both dialects spell alike."""
-    return Op(name, template, template, cpu_support=support, cuda_support=support, **options)
+    """A pure operation that both dialects spell alike."""
+    return Op(name, template, template, cpu_support=support, cuda_support=support, is_pure=True, **options)
 
 
 class Value:
@@ -72,12 +73,13 @@ class Value:
 class Address(Value):
     """An operand that points into an array. In PTX a shared one has 32 bits, and a global one 64."""
 
-    __slots__ = ("is_shared",)
+    __slots__ = ("is_shared", "offset")
     is_shared: bool
+    offset: Value
 
 
 class Registers(Value):
-    """An operand that is all of a local array, which PTX reads and writes in place."""
+    """An operand that PTX reads and writes in place: the variables name_0, name_1 and so on."""
 
     __slots__ = ("count",)
     count: int
@@ -94,6 +96,19 @@ class Block:
 
     def sees(self, value: Value) -> bool:
         return value.block in self.path
+
+    def operations(self) -> Iterator["Operation"]:
+        """Those of inner blocks too."""
+        for statement in self.statements:
+            match statement:
+                case Operation():
+                    yield statement
+                case Block():
+                    yield from statement.operations()
+                case If(_, then, otherwise):
+                    yield from chain(then.operations(), otherwise.operations())
+                case Loop(body):
+                    yield from body.operations()
 
 
 Calls = tuple[tuple["Definition", int], ...]  # the functions and lines that led to an operation, outermost first

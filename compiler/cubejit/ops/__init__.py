@@ -1,4 +1,4 @@
-"""The operations of the kernel language. Each has its typing, its lowerings and its lowest architecture in one place.
+"""The operations of the kernel language. Each has its typing, lowerings, architectures and model in one place.
 
 A name in a module's __all__ is a name in cubejit.
 """

@@ -39,7 +39,7 @@ def _scalar_op(which: str, **lowerings: Any) -> Op:
 
 
 def _halves_op(which: str, title: str, ptx: str, is_line: bool, **gate: Any) -> Op:
-    held, given = ("held[lane]", "{1}[lane]") if is_line else ("held", "{1}")
+    held, given = ("held.lanes[lane]", "{1}[lane]") if is_line else ("held", "{1}")
     update = (
         f"{held} = encoded(atomic_{which}(decoded({held}, {{format}}), decoded({given}, {{format}})), {{format}}, 0);"
     )
@@ -63,7 +63,7 @@ _INSTRUCTIONS = {
     **{
         ("add", f"f32x{width}"): _op(
             "atomic_add of f32 lines",
-            "LANES({width}) held[lane] += {1}[lane];",
+            "LANES({width}) held.lanes[lane] += {1}[lane];",
             ptx=f"atom.global.add.v{width}.f32 {{$r}}, [$0], {{$1}};",
             **_VECTOR,
         )

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from cubejit.dtypes import numpy_dtype
-from cubejit.ir.builder import emit
+from cubejit.ir.builder import builder, emit
 from cubejit.ir.nodes import Value, portable
 from cubejit.ir.types import Type, bool_, e2m1x2, f32, i64, make_type, promote, type_of
 
@@ -114,7 +114,13 @@ def reinterpret(value: Any, type: Type) -> Any:
     width, rest = divmod(value.type.bytes, type.scalar.bytes)
     if rest or type.width not in (1, width) or value.type.is_bool or type.is_bool or type.is_complex:
         raise TypeError(f"cannot read the bits of {value.type} as {type}")
-    return value if value.type is type.line(width) else emit(_REINTERPRET, type.line(width), value)
+    kernel = builder()
+    value = kernel.originals.get(value.name, value)
+    if value.type is type.line(width):
+        return value
+    result = emit(_REINTERPRET, type.line(width), value)
+    kernel.originals[result.name] = value
+    return result
 
 
 def select(condition: Any, if_true: Any, if_false: Any) -> Any:

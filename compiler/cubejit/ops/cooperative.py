@@ -8,12 +8,15 @@ from operator import index
 from typing import Any, NamedTuple
 
 from cubejit.ir.builder import builder
+from cubejit.ir.nodes import Op
 from cubejit.ir.types import Type, f16, f32, i32
 from cubejit.ops.lines import line
 from cubejit.ops.memory import Pointer
 from cubejit.ops.mma import mma, mma_position
 
 __all__ = ["Matrix", "matrix"]
+
+_MATRIX = Op("matrix", cuda="", lowest_sm=75)
 
 
 @dataclass(frozen=True)
@@ -90,8 +93,9 @@ class Matrix(NamedTuple):
 def matrix(role: str, type: Type, rows: int, columns: int) -> Matrix:
     """A matrix of zeros: "a" (m x k), "b" (k x n) or the accumulator "c" (m x n), in any type that `mma` takes.
 
-    m and n are multiples of 8. k is a multiple of 16 for f16 and bf16, of 8 for tf32, and of 16 for types of a byte.
+    m and n are multiples of 8. k is a multiple of 16, or of 8 for tf32.
     """
+    builder().target.require(_MATRIX)
     depth = 8 if type is f16 and builder().target.sm < 80 else 256 // type.bits
     tiles = {"a": (16, depth), "b": (depth, 8), "c": (16, 8)}
     if role not in tiles:

@@ -13,6 +13,7 @@ from cubejit.ops.memory import Pointer, address_of
 
 __all__ = ["ptx", "shared_address"]
 
+_PTX = Op("ptx", ptx="", has_fallback=True)
 _SHARED_ADDRESS = Op("shared_address", cuda="SHARED({0})")
 
 
@@ -39,7 +40,7 @@ def ptx(
     for type in filter(None, [result, *(value.type for value in values)]):
         if type.is_complex or (type.is_bool and type.width > 1):
             raise TypeError(f"PTX has no register for {type}")
-    op = Op(f"PTX `{text}`", ptx=text, is_pure=pure, touches_memory=memory, lowest_sm=lowest_sm)
+    op = _PTX._replace(name=f"PTX `{text}`", ptx=text, is_pure=pure, touches_memory=memory, lowest_sm=lowest_sm)
     if not kernel.target.is_cuda:
         if not model:
             raise Unsupported(f"the CPU has no {op.name}, and it has no model")

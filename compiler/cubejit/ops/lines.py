@@ -39,7 +39,10 @@ def line(scalars: Iterable[Any]) -> Any:
     if type.is_bool:
         return line(map(i8, lanes)) != 0
     listed = ", ".join(f"{{{position}}}" for position in range(len(lanes)))
-    return emit(portable("line", "{T}{{" + listed + "}}"), type.line(len(lanes)), *lanes)
+    made = emit(portable("line", "{T}{{" + listed + "}}"), type.line(len(lanes)), *lanes)
+    if builder().target.is_cuda:
+        builder().lanes[made.name] = lanes
+    return made
 
 
 def permute(first: Any, second: Any, lanes: Iterable[int]) -> Any:
@@ -79,6 +82,8 @@ def _lane(value: Value, lane: Any) -> Value:
     width = value.type.width
     if not isinstance(lane, Value) and not 0 <= lane < width:
         raise IndexError(f"{value.type} has no lane {lane}")
+    if type(lane) is int and value.name in builder().lanes:
+        return builder().lanes[value.name][lane]
     return value if width == 1 else emit(_LANE, value.type.scalar, value, integer(lane, "a lane"))
 
 

@@ -41,11 +41,12 @@ _EXP_OF_ZERO, _EXP_OF_INFINITY = -104, 89  # in f32, past these
 
 
 def exp(value: Any) -> Any:
+    """e to that power. On a CPU, a line of f32 or halves takes vector instructions, and is within 2 ulp."""
     (x,) = as_floats(value)
     type = x.type
     if builder().target.is_cuda or type.width == 1 or type.bits == 64 or type.is_storage:
         return _exp(x)
-    # libm would take a lane at a time. This is 2^n times a series in the rest, within 2 ulp.
+    # libm would take a lane at a time. This is 2^n times a series in the rest.
     x = f32(x)
     vanishes = x < _EXP_OF_ZERO
     x = select(vanishes, 0, select(x > _EXP_OF_INFINITY, _EXP_OF_INFINITY, x))  # an underflow costs 100 cycles

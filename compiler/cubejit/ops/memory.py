@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 from cubejit.ir.builder import SHARED_ALIGNMENT, builder, emit
 from cubejit.ir.nodes import Address, Op, Value, portable
-from cubejit.ir.types import Type, i64, make_type, u8
-from cubejit.ops.casts import cast, integer, select
+from cubejit.ir.types import Type, i64, make_type, u8, u32
+from cubejit.ops.casts import cast, integer, reinterpret, select
 from cubejit.ops.lines import line
 from cubejit.tensor_map import CHUNK_BYTES, SWIZZLES, Tiling
 
@@ -23,7 +23,7 @@ _LOAD_ONCE = Op("load", cpu='{r} = *(const {T}_unaligned*)({array} + {0}); asm("
 _STORE = Op("store", "*({V}_unaligned*)({array} + {0}) = {1};", "*({V}*)({array} + {0}) = {1};", model=_CHECKED_STORE)
 # On a CPU a tensor may start at any address.
 _LOAD_SCALAR = Op("load", "UNALIGNED({T}, {array} + {0})", "{array}[{0}]", model=_CHECKED_LOAD)
-_STORE_SCALAR = Op("store", "UNALIGNED({V}, {array} + {0}) = {1};", "{array}[{0}] = {1};", model=_CHECKED_STORE)
+_STORE_SCALAR = Op("store", "UNALIGNED({V}, {array} + {0}) = {1};", _STORE.cuda, model=_CHECKED_STORE)
 _PREFETCH = Op("prefetch", cpu="__builtin_prefetch({array} + {0}, 0, {locality});", cuda=";")
 
 _ADDRESS = portable("address", "i64({array} + {0})")
@@ -68,7 +68,7 @@ _STORE_PART = {
     "scalar": Op(
         "store",
         cpu=f"if ({{2}} > 0) {_STORE_SCALAR.cpu}",
-        cuda=f"if ({{2}} > 0) {_STORE_SCALAR.cuda}",
+        cuda=f"if ({{2}} > 0) {_STORE.cuda}",
         model=f"if ({{2}} > 0) {_CHECKED_STORE}",
     ),
     "lanes": Op(
@@ -91,6 +91,8 @@ _STORE_PART = {
 
 class Array:
     """Memory that holds scalars of `type`. A subscript has an index for each axis; an offset counts elements."""
+
+    is_in_registers = False  # each element is a variable of its own
 
     def __init__(self, name: str, type: Type, shape: tuple, strides: tuple, space: str, swizzle: int = 0) -> None:
         self.name, self.type, self._layout = name, type, (shape, strides)
@@ -124,12 +126,13 @@ class Array:
         """Of the element at these indices, after any swizzle."""
         if len(indices) != self.rank:
             raise IndexError(f"{self} with {self.rank} axes takes {self.rank} indices, not {len(indices)}")
-        offset = sum(integer(at, "an index") * stride for at, stride in zip(indices, self.strides, strict=True))
+        checked = (at if type(at) is int else integer(at, "an index") for at in indices)
+        offset = sum(at * stride for at, stride in zip(checked, self.strides, strict=True))
         return swizzled(offset, self.type, self.swizzle)
 
     def at(self, *indices: Any) -> "Pointer":
         """A pointer to the element at these indices."""
-        return Pointer(self, self.offset(*indices))
+        return self.pointer(self.offset(*indices))
 
     def pointer(self, offset: Any = 0) -> "Pointer":
         """A pointer to the element at this offset."""
@@ -162,7 +165,7 @@ class Array:
             from cubejit.ops.complexes import load_complex
 
             return load_complex(self, offset, width, count, fill)
-        self.align_on_gpu(min(type.bytes if count is None else self.type.bytes, CHUNK_BYTES))
+        self._align_on_gpu((type if count is None else self.type).bytes)
         if count is None:
             op = {"scalar": _LOAD_SCALAR, "lanes": _LOAD}.get(_masking(type), _LOAD_ONCE)
             value = emit(op, type, offset, array=self.name)
@@ -179,8 +182,10 @@ class Array:
 
             return store_complex(self, offset, value, count)
         value, self.owner.is_written = cast(value, type), True
-        self.align_on_gpu(min(type.bytes if count is None else self.type.bytes, CHUNK_BYTES))
+        self._align_on_gpu((type if count is None else self.type).bytes)
         if count is None:
+            if builder().target.is_cuda and type.bits < 32 <= 8 * type.bytes:  # in whole registers, as they are held
+                type = (value := reinterpret(value, u32)).type
             emit(_STORE if type.width > 1 else _STORE_SCALAR, None, offset, value, array=self.name, V=type)
         else:
             self._move_part(_STORE_PART, None, offset, value, count)
@@ -195,12 +200,13 @@ class Array:
         """In bytes, as an i64: it tells how an offset is aligned."""
         return emit(_ADDRESS, i64, integer(offset, "an offset"), array=self.name)
 
-    def align(self, size: int) -> None:
+    def _align(self, size: int) -> None:
         """Has the launcher check that the array starts at a multiple of this many bytes."""
         self.owner.alignment = max(self.owner.alignment, size)
 
-    def align_on_gpu(self, size: int) -> None:
-        self.align(size if builder().target.is_cuda else 1)
+    def _align_on_gpu(self, size: int) -> None:
+        """For an access of this many bytes."""
+        self._align(min(size, CHUNK_BYTES) if builder().target.is_cuda else 1)
 
     def _stored_type(self, width: int) -> Type:
         return (u8 if self.type.is_bool else self.type).line(width)
@@ -245,9 +251,11 @@ class Pointer(NamedTuple):
         return Pointer(self.array, self.offset + integer(elements, "an offset"))
 
     def load(self, width: int = 1, count: Any = None, fill: Any = 0) -> Any:
+        """`Array.load` from here."""
         return self.array.load(self.offset, width, count, fill)
 
     def store(self, value: Any, count: Any = None) -> None:
+        """`Array.store` to here."""
         self.array.store(self.offset, value, count)
 
 
@@ -258,10 +266,10 @@ def address_of(pointer: Pointer, space: str | None = None, alignment: int = 1, i
     array, offset = pointer.array, integer(pointer.offset, "an offset")
     if array.space not in ((space,) if space else ("global", "shared")):
         raise TypeError(f"a pointer to {space or 'global or shared'} memory is needed here, not to {array.space}")
-    array.align(alignment)
+    array._align(alignment)
     array.owner.is_written |= is_written
     address = Address(i64, f"({array.name} + {offset.name})", offset.block)
-    address.is_shared = array.space == "shared"
+    address.is_shared, address.offset = array.space == "shared", offset
     return address
 
 

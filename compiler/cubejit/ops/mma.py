@@ -51,10 +51,10 @@ template <class Sums> Sums mma(Fragment a, Fragment b, Sums sums, const short* p
     for (int at = 0; at < 4; at++) {
         const int row = places[lane * 4 + at] / 8, column = places[lane * 4 + at] % 8;
         const double *left = rows + row * depth, *right = columns + column * depth;
-        if (!scales) sums[at] = plus_dot(sums[at], left, right, depth);
+        if (!scales) sums.lanes[at] = plus_dot(sums.lanes[at], left, right, depth);
         for (int part = 0; scales && part < blocks; part++)
-            sums[at] += plus_dot(0.0, left + part * block, right + part * block, block) * factors[4 * row + part] *
-                        factors[4 * (16 + column) + part];
+            sums.lanes[at] += plus_dot(0.0, left + part * block, right + part * block, block) *
+                              factors[4 * row + part] * factors[4 * (16 + column) + part];
     }
     return sums;
 }"""
@@ -118,12 +118,12 @@ _FP8, _SMALLER = {"e4m3", "e5m2"}, {"e3m2", "e2m3", "e2m1"}
 PTX_NAMES = {"i8": "s8", "i32": "s32", "e2m1x2": "e2m1"}
 
 
-def mma_position(role: str, type: Type, index: Any, unit: Any = UNIT_POS_PLANE) -> tuple[Any, Any]:
-    """The row and column of value `index` of a unit's fragment of "a" (16 x k), "b" (k x 8) or "c" (16 x 8).
+def mma_position(role: str, type: Type, index: Any, unit: Any = None) -> tuple[Any, Any]:
+    """The row and column of value `index` of this unit's fragment of "a" (16 x k), "b" (k x 8) or "c" (16 x 8).
 
     For "a_scales" and "b_scales" it is a's row or b's column, and the block of k.
     """
-    group, member = divmod(unit, 4)
+    group, member = divmod(UNIT_POS_PLANE if unit is None else unit, 4)
     count = 32 // _value_bits(type)  # in a register
     register, within = divmod(index, count)
     match role:

@@ -1,4 +1,4 @@
-"""Where a unit is, and how it waits for the others. A bare name is the linear index, x fastest, or the product."""
+"""Where a unit is, and how it waits for others. A bare name is the linear index, x fastest, or the product."""
 
 from typing import Any
 

@@ -10,7 +10,8 @@ from cubejit.ir.nodes import Op, Registers
 from cubejit.ir.types import Type, bool_, f32, i32, u64
 from cubejit.ops.copies import groups_left
 from cubejit.ops.inline_ptx import shared_address
-from cubejit.ops.memory import Array, Pointer, local
+from cubejit.ops.lines import line
+from cubejit.ops.memory import Array, Pointer
 from cubejit.ops.mma import ELEMENT_MODEL, PTX_NAMES, element_model, mma_position, places_model
 from cubejit.ops.narrow_floats import FORMAT_MODEL
 from cubejit.ops.topology import PLANE_POS
@@ -85,6 +86,29 @@ _WAIT = _op(
 _PIN = _op("wgmma_fence", "", ";")
 
 
+_GET = _op("wgmma_accumulator", "", "sim::load<{T}>({array} + {at})")._replace(ptx=None, cuda="{array}_{at}")
+_SET = _GET._replace(cuda="{array}_{at} = {0};", model="sim::store({array} + {at}, {0});")
+
+
+class Accumulator(Array):
+    """Its indices are comptime, since registers have no addresses. As an array it would double NVRTC's time."""
+
+    is_in_registers = True
+
+    def load(self, offset: Any, width: int = 1, count: Any = None, fill: Any = 0) -> Any:
+        return line(emit(_GET, self.type, array=self.name, at=at) for at in self._places(offset, width, count))
+
+    def store(self, offset: Any, value: Any, count: Any = None) -> None:
+        lanes = list(self.type(value))
+        for at, lane in zip(self._places(offset, len(lanes), count), lanes, strict=True):
+            emit(_SET, None, lane, array=self.name, at=at)
+
+    def _places(self, offset: int, width: int, count: Any) -> range:
+        if count is not None or not 0 <= index(offset) <= self.size - width:
+            raise IndexError(f"a unit has {self.size} sums, and moves whole lines of them: not {width} at {offset}")
+        return range(offset, offset + width)
+
+
 class Descriptor(NamedTuple):
     """How wgmma finds a tile in shared memory."""
 
@@ -98,14 +122,17 @@ class Descriptor(NamedTuple):
 
 
 def wgmma_accumulator(type: Type, columns: int) -> Array:
-    """A unit's part of a 64-row tile of f32 or i32: an uninitialised local array, to index with comptime values."""
+    """A unit's part of a 64-row tile of f32 or i32: an uninitialised array, to index with comptime values."""
     if (
         type not in (f32, i32)
         or not 8 <= index(columns) <= 256
         or columns % (16 if type is i32 and columns > 24 else 8)
     ):
         raise ValueError(f"an accumulator has up to 256 columns, in 8s of f32 or 16s of i32: not {columns} of {type}")
-    return local(type, columns // 2)
+    builder().target.require(_GET)
+    arrays = builder().locals
+    arrays.append(Accumulator(f"local{len(arrays)}", type, (columns // 2,), (1,), "local"))
+    return arrays[-1]
 
 
 def wgmma_position(index: Any) -> tuple[Any, Any]:
@@ -195,7 +222,7 @@ def _pin(accumulators: tuple[Array, ...]) -> None:
 
 
 def _registers(accumulator: Array) -> Registers:
-    if not isinstance(accumulator, Array) or accumulator.space != "local":
+    if not isinstance(accumulator, Accumulator):
         raise TypeError(f"a wgmma_accumulator is needed here, not {accumulator!r}")
     registers = Registers(accumulator.type, accumulator.name)
     registers.count = accumulator.size

@@ -27,7 +27,6 @@ class SimulatorEmitter(CudaEmitter):
     macros = f"""\
 {CpuEmitter.macros}
 {runtime("machine")}
-#define __device__ __attribute__((always_inline))
 #define SHARED(pointer) u32(u64(pointer))
 #define threadIdx sim::here->unit
 #define blockIdx sim::here->cube
@@ -61,7 +60,7 @@ extern "C" __attribute__((optimize("O0"))) void {self.entry}(const Arguments& ar
 }}
 """
 
-    def _operation(self, operation: Operation) -> str:
+    def statement(self, operation: Operation) -> str:
         op = operation.op
         if block := operation.fields.get("model"):
             return "\n".join(self._block(block, ""))

@@ -7,7 +7,7 @@ struct Sizes {
 };
 
 const size_t STACK_BYTES = 1 << 20;  // address space: only what is touched takes memory
-const int MOST_IDLE_POLLS = 100000;
+const i64 MOST_IDLE_POLLS = 4000000;
 
 static void (*entry)(const void*, const void*);
 static const void *arguments, *tensor_maps;
@@ -54,7 +54,7 @@ static void explain_standstill() {
         if (unit.barrier)
             fail(DEADLOCK, "waits for ever at a barrier that lacks %lld arrivals and %lld bytes", unit.barrier->pending,
                  unit.barrier->bytes);
-        if (!unit.has_ended && !unit.group) fail(DEADLOCK, "polls a value that no running unit changes");
+        if (unit.is_polling) fail(DEADLOCK, "polls a value that no running unit changes");
     }
     for (Unit& unit : units) {
         become(unit);
@@ -65,7 +65,7 @@ static void explain_standstill() {
 }
 
 static void reset_cluster(const Sizes& sizes, Dim3 first) {
-    cluster_serial++;
+    cluster_serial++, idle_polls = 0;
     reset_groups();
     shadows[SHARED].clear(), barriers.clear(), visits.clear(), acquisitions.clear();
     backlogs.assign(units.size() * QUEUES, {}), fences.assign(units.size(), {}), draft = {};
@@ -77,7 +77,7 @@ static void reset_cluster(const Sizes& sizes, Dim3 first) {
         int index = agent % cube_size, rank = agent / cube_size;
         Dim3 at = point(rank, sizes.cluster), cube = {first.x + at.x, first.y + at.y, first.z + at.z};
         unit.position = {point(index, sizes.units), cube, sizes.cubes, index, index % 32, rank};
-        unit.agent = agent, unit.has_ended = false, unit.idle_polls = 0;
+        unit.agent = agent, unit.has_ended = false, unit.last_read = nullptr;
         unit.clock.assign(units.size() + sizes.barriers * cluster_size, 0);
         unit.tick();
     }
@@ -85,18 +85,19 @@ static void reset_cluster(const Sizes& sizes, Dim3 first) {
 
 static bool run_cluster() {
     for (;;) {
-        bool has_moved = false, have_ended = true;
+        bool has_run = false, has_moved = false, have_ended = true;
         for (Unit& unit : units) {
             if (!unit.has_ended && (!unit.watched || *unit.watched != unit.seen)) {
                 if (!resume(unit)) return false;
-                has_moved |= unit.idle_polls < MOST_IDLE_POLLS;
+                has_run = true, has_moved |= !unit.is_polling;
             }
             have_ended &= unit.has_ended;
         }
         if (have_ended) return check(finish_transfers);
         for (size_t at = 0; at < units.size() && !has_moved; at++)
             has_moved = units[at].barrier && land_on(*units[at].barrier);
-        if (!has_moved) return check(explain_standstill);
+        if (has_moved) idle_polls = 0;
+        else if (!has_run || idle_polls > MOST_IDLE_POLLS) return check(explain_standstill);
     }
 }
 

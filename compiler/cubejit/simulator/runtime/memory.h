@@ -143,9 +143,12 @@ struct Byte {
     }
 
     void note(u32& list, const Access& access) const {
-        const Access& last = shadow.accesses[list];
-        bool repeats = list && last.agent == access.agent && last.cluster == access.cluster;
-        list = shadow.add(access, repeats ? last.next : list);
+        // A repeat within an epoch tells nothing new. Only the newest few are searched: the list may be long.
+        for (u32 at = list, left = 4; at && left--; at = shadow.accesses[at].next) {
+            const Access& old = shadow.accesses[at];
+            if (old.agent == access.agent && old.cluster == access.cluster && old.epoch == access.epoch) return;
+        }
+        list = shadow.add(access, list);
     }
 };
 
@@ -165,11 +168,11 @@ template <class Visit> static void each_byte(const Span& span, Visit visit) {
 static Span locate_for_unit(const void* address, i64 bytes, int alignment, const char* verb) {
     Span span = locate(address, bytes, alignment, verb);
     if (span.storage->borrowers) fail(RACE, "%s an accumulator before wgmma_wait has given it back", verb);
-    self->idle_polls = 0;
     return span;
 }
 
 const void* read(const void* address, i64 bytes, int alignment) {
+    poll(std::exchange(self->last_read, address) == address);
     Span span = locate_for_unit(address, bytes, alignment, "reads");
     each_byte(span, [](const Byte& byte) { byte.check_read(), byte.note(byte.cell.reads, now(READ)); });
     return span.data();
@@ -177,6 +180,7 @@ const void* read(const void* address, i64 bytes, int alignment) {
 
 void* write(const void* address, i64 bytes, int alignment) {
     Span span = locate_for_unit(address, bytes, alignment, "writes");
+    poll(false);
     span.storage->is_fenced = false;
     each_byte(span, [](const Byte& byte) { byte.overwrite(now(WRITE)); });
     return span.data();
@@ -192,15 +196,12 @@ void* begin_atomic(const void* address, int bytes) {
         vector<size_t>& there = releases_at[u64(span.data())];
         mine.offered = there;
         for (size_t own : mine.own_release)
-            if (there.empty() || there.back() != own) there.push_back(own);
+            if (std::find(there.begin(), there.end(), own) == there.end()) there.push_back(own);
     }
     return span.data();
 }
 
-void end_atomic(bool changed) {
-    self->idle_polls = changed ? 0 : self->idle_polls + 1;
-    if (self->idle_polls > 1) yield();  // it may be waiting for another unit
-}
+void end_atomic(bool changed) { poll(!changed); }
 
 void fence_device() {
     Fences& mine = fences[self->agent];

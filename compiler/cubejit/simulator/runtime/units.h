@@ -7,7 +7,9 @@
 #include <sys/mman.h>
 #include <ucontext.h>
 
+#include <algorithm>
 #include <map>
+#include <utility>
 #include <vector>
 
 namespace sim {
@@ -38,7 +40,8 @@ struct Unit {
     u64 seen;
     Group* group;  // where it waits
     Barrier* barrier;
-    int idle_polls;  // atomics in a row that changed nothing
+    const void* last_read;
+    bool is_polling;
     jmp_buf context;
 
     // What it does from now on is news to all who have its clock.
@@ -99,6 +102,17 @@ static void sleep_until_change(const u64& counter) {
     self->watched = nullptr;
 }
 
+// A unit that rereads one place, or whose atomics change nothing, may be waiting for another. So it lets them run.
+static i64 idle_polls;
+
+static void poll(bool is_idle) {
+    idle_polls = is_idle ? idle_polls + 1 : 0;
+    if (!is_idle || idle_polls % 64) return;
+    self->is_polling = true;
+    yield();
+    self->is_polling = false;
+}
+
 static void release_if_full(Group& group, bool orders) {
     if (group.waiting.empty() || int(group.waiting.size()) < group.size) return;
     if (orders) {
@@ -120,6 +134,7 @@ static void attend(Group& group, bool orders) {
     self->group = &group;
     release_if_full(group, orders);
     if (self->group) sleep_until_change(group.meetings);
+    else yield();  // so that they all go on in order
 }
 
 static Group& group_of(Scope scope, bool orders) {
