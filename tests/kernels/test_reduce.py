@@ -117,6 +117,8 @@ def test_a_tensor_gives_a_tensor():
     torch = pytest.importorskip("torch")
     for function in cubeops.reduce, VENDOR:
         assert torch.equal(function(torch.eye(9), "argmax", 1), torch.arange(9))
+    negated_lazily = torch.complex(torch.zeros(3, 40), torch.ones(3, 40)).conj().imag
+    assert cubeops.reduce(negated_lazily, "sum", 1).tolist() == [-40] * 3
 
 
 @pytest.mark.parametrize("dtype", ["f2", "i4"])

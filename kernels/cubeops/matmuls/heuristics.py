@@ -9,7 +9,6 @@ from cubeops.parts.plans import Plan
 _SMALL_BYTES = 256 << 10  # a block of b this small is as quick to read in place as from a copy
 _PACKED_BYTES = 576 << 10  # about half of a second-level cache
 _SHALLOW, _DEEP = 32, 512  # rows of b that are streamed side by side
-_UNCACHED_BYTES = 16 << 20
 _CLASHING_PITCH = 8192  # bytes: rows a multiple of this apart fall on a few sets of each cache
 
 
@@ -30,9 +29,12 @@ def on_cpu(problem: Problem, threads: int) -> Plan:
     is_small = problem.types[1] is type and min(k, _DEEP) * n * type.bytes <= _SMALL_BYTES
     if problem.b.order == "rows" and (m <= (32 if has_tall_tiles else 16) or is_small):
         pitch = problem.b.row * problem.types[1].bytes
-        stays_cached = has_tall_tiles and problem.k * pitch <= _UNCACHED_BYTES and pitch % _CLASHING_PITCH
+        stays_cached = has_tall_tiles and problem.k * pitch <= host.UNCACHED_BYTES and pitch % _CLASHING_PITCH
         depth = _DEEP if m == 1 or stays_cached or pitch < 2048 else _SHALLOW
-        lines = lines if m > 2 else 8 if m == 1 or has_tall_tiles else 4
+        if m <= 2:
+            lines = 8 if m == 1 or has_tall_tiles else 4
+        elif has_tall_tiles and (m <= 4 or depth == _SHALLOW):
+            lines = 4  # memory is the limit, and longer runs of it are read faster
         return cpu_tiled.streamed(problem, threads, lines=lines, depth=depth, columns=8192)
     # Deep blocks pass over the result less often, and wide ones copy a less often, if it must be copied.
     depth = 768 if problem.a.order == "rows" and problem.types[0] is type else 192

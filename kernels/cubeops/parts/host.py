@@ -3,6 +3,7 @@
 import cubejit as cj
 
 CACHED_BYTES = 4 << 20  # an operand up to this size is likely to be in a cache, and needs no prefetching
+UNCACHED_BYTES = 16 << 20  # and one above this size is likely to come from memory
 _SMALLEST_REGISTER_BYTES = 16
 # Waking another thread takes about as long as one thread needs for this many bytes.
 _BYTES_A_THREAD = 256 << 10

@@ -29,8 +29,10 @@ class Operand(NamedTuple):
 
 def as_array(value: Any) -> Array:
     """Lists and scalars become NumPy arrays. Misaligned or byte-swapped ones are copied."""
-    if arrays.library(value) in ("cupy", "torch"):
+    if (library := arrays.library(value)) == "cupy":
         return value
+    if library == "torch":
+        return value.resolve_neg() if value.is_neg() else value  # now, since resolving changes the strides
     array = np.asarray(value)
     if array.dtype.isnative and array.flags.aligned and not any(stride % array.itemsize for stride in array.strides):
         return array

@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Callable
 
 import cubejit as cj
+from cubejit import arrays
 from cubejit.arrays import Array
 
 Plan = Callable[..., None]
@@ -16,10 +17,12 @@ Family = Callable[..., Plan]
 MAX_PLANS = 4096  # of one operation
 
 
-def launch_or_decline(plan: Plan, *arrays: Array) -> None:
+def launch_or_decline(plan: Plan, *tensors: Array) -> None:
     """Without a binary or a compiler, the call passes to the next variant, and in the end to `vendor`."""
+    if all(arrays.gpu_of(tensor) is None for tensor in tensors):  # plain NumPy arrays launch fastest
+        tensors = tuple(map(arrays.host_view, tensors))
     try:
-        plan(*arrays)
+        plan(*tensors)
     except cj.MissingToolchain as error:
         warnings.warn(f"cubeops lacks the binary for a call, and tries its next variant: {error}", stacklevel=1)
         raise cj.Unsupported(str(error)) from None

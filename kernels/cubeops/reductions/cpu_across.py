@@ -1,4 +1,4 @@
-"""CPU reduction whose lines run across the outputs. It takes the rows a few at a time, to read them in order."""
+"""CPU reduction whose lines run across the outputs. It takes the rows a few at a time."""
 
 from typing import Any
 
@@ -8,13 +8,13 @@ from cubeops.parts import axes, host
 from cubeops.parts.matrix import Matrix
 from cubeops.parts.operands import ceil_div, even_block
 from cubeops.parts.plans import Plan
-from cubeops.reductions.cpu_layout import GATHERED_WIDTH, Layout, Share
+from cubeops.reductions.cpu_layout import GATHERED_WIDTH, Layout
 from cubeops.reductions.operations import STEPS_A_RUN, Reduction
 from cubeops.reductions.problem import Problem
 
 MAX_OUTPUTS = 4096  # of a cube, whose running results should stay in the first-level cache
 _LEAST_STEPS_A_PART = 64
-_SHORT_RUN_BYTES, _BYTES_AHEAD = 512, 768  # the hardware fetches longer runs well enough by itself
+_LONG_ROW_BYTES, _BYTES_AHEAD = 1024, 768
 
 
 def across(problem: Problem, threads: int, *, depth: int, lines: int) -> Plan:
@@ -32,7 +32,8 @@ def across(problem: Problem, threads: int, *, depth: int, lines: int) -> Plan:
     wanted = ceil_div(host.useful_threads(threads, problem.input_bytes), max(axes.count(outer), 1))
     parts = wanted if problem.length >= wanted * _LEAST_STEPS_A_PART else 1
     layout = Layout.of(problem, even_block(outputs, MAX_OUTPUTS, lines * width, wanted // parts), parts)
-    return layout.plan(reduce_across, depth=depth, lines=lines, width=width, is_dense=is_dense)
+    spreads = problem.input_bytes > host.UNCACHED_BYTES and outputs * reduction.input.bytes >= _LONG_ROW_BYTES
+    return layout.plan(reduce_across, depth=depth, spreads=spreads, lines=lines, width=width, is_dense=is_dense)
 
 
 @cj.kernel
@@ -43,6 +44,7 @@ def reduce_across(
     result: cj.Tensor,
     layout: Layout,
     depth: int,
+    spreads: bool,
     lines: cj.comptime[int],
     width: cj.comptime[int],
     is_dense: cj.comptime[bool],
@@ -55,22 +57,29 @@ def reduce_across(
     running = [cj.shared(type, MAX_OUTPUTS) for type in reduction.state_types]
     columns = share.end - share.first
     whole = columns - columns % (lines * width)
-    for start in range(share.start, max(share.stop, 1), depth):
-        rows = start, min(start + depth, share.stop)
+    # Spread out, a group's rows lie far apart and the next group continues each, so the hardware sees long streams.
+    groups = max(ceil_div(share.stop - share.start, depth), 1)
+    for group in range(groups):
+        start = share.start + group * depth
+        rows = (
+            (share.start + group, share.stop, groups) if spreads else (start, min(start + depth, share.stop), cj.i64(1))
+        )
         for column in range(0, whole, lines * width):
-            _keep(share, running, column, _scan(reduction, x.at(0, column), rows, lines, width), rows)
+            _keep(reduction, running, column, _scan(reduction, x.at(0, column), rows, lines, width), group == 0)
         for column in range(whole, columns, width):
-            _keep(share, running, column, _scan(reduction, x.at(0, column), rows, 1, width, columns - column), rows)
+            states = _scan(reduction, x.at(0, column), rows, 1, width, columns - column)
+            _keep(reduction, running, column, states, group == 0)
     for column in range(0, columns, width):
         share.deliver(share.first + column, tuple(part.load(column, width) for part in running), columns - column)
 
 
 @cj.function
 def _scan(reduction: Reduction, x: Matrix, rows: tuple, lines: int, width: int, columns: Any = None) -> list:
-    states, span = [reduction.start(width)] * lines, lines * width
-    for row in range(rows[0], rows[1]):
-        if span * x.data.type.bytes <= _SHORT_RUN_BYTES:
-            x.prefetch_run(row, _BYTES_AHEAD // x.data.type.bytes, span if x.has_dense_rows else 0)
+    states = [reduction.start(width)] * lines
+    start, stop, step = rows
+    ahead = cj.select(step == 1, _BYTES_AHEAD // x.data.type.bytes, 0)
+    for row in range(start, stop, step):
+        x.prefetch_run(row, ahead, lines * width if x.has_dense_rows else 0)
         loaded = [x.load(row, at * width, width, columns) for at in range(lines)]
         states = [
             reduction.combine(state, reduction.state(line, row)) for state, line in zip(states, loaded, strict=True)
@@ -79,11 +88,11 @@ def _scan(reduction: Reduction, x: Matrix, rows: tuple, lines: int, width: int, 
 
 
 @cj.function
-def _keep(share: Share, running: list, column: Any, states: list, rows: tuple) -> None:
+def _keep(reduction: Reduction, running: list, column: Any, states: list, is_first: Any) -> None:
     width = states[0][0].type.width
-    if rows[0] > share.start:
+    if not is_first:
         earlier = [tuple(part.load(column + at * width, width) for part in running) for at in range(len(states))]
-        states = list(map(share.layout.reduction.combine, earlier, states))
+        states = list(map(reduction.combine_unordered, earlier, states))
     for at, state in enumerate(states):
         for part, value in zip(running, state, strict=True):
             part.store(column + at * width, value)

@@ -10,7 +10,6 @@ from cubeops.reductions.operations import STEPS_A_RUN
 from cubeops.reductions.problem import Problem
 
 _LONG_ROW = 1024  # from here on, folding a row's lanes alone costs little
-_UNCACHED_ELEMENTS = 1 << 24
 _UNITS_TO_FILL_A_GPU = 1 << 16
 
 
@@ -20,9 +19,7 @@ def on_cpu(problem: Problem, threads: int) -> Plan:
     if problem.is_innermost and not has_short_odd_rows:
         rows = 1 if length >= _LONG_ROW and not problem.reduction.finds_index else 8
         return along(problem, threads, rows=rows, lines=8 // rows)
-    if length * count >= _UNCACHED_ELEMENTS:
-        return across(problem, threads, depth=8, lines=16)
-    return across(problem, threads, depth=8 if problem.kept[-1].size > 64 else 64, lines=4)
+    return across(problem, threads, depth=8 if problem.kept[-1].size >= 256 else 32, lines=4)
 
 
 def on_cuda(problem: Problem, threads: int) -> cj.Launch:

@@ -60,7 +60,7 @@ def cpu_along(x: Array, op: str, axis: int, **options: Any) -> Array:
     return run(along, x, op, axis, options)
 
 
-@reduce.tunable(device="cpu", space={"depth": [2, 8, 32], "lines": [4, 16]})
+@reduce.tunable(device="cpu", space={"depth": [4, 8, 32], "lines": [4, 8]})
 def cpu_across(x: Array, op: str, axis: int, **options: Any) -> Array:
     return run(across, x, op, axis, options)
 
