@@ -23,9 +23,11 @@ setup_commands:
 
 head_start_ray_commands:
   - ray stop
+  # At Ray's own niceness of 15, any busy process would all but stop a device.
   # Autoscaler 2 counts the head as a worker and leaves one out. The health checks find a lost node in 10 s, not 60.
   - >-
     RAY_AUTH_MODE=token RAY_USAGE_STATS_ENABLED=0 RAY_USAGE_STATS_REPORT_URL=http://127.0.0.1:9/
+    RAY_worker_niceness=0
     RAY_enable_autoscaler_v2=0
     RAY_health_check_period_ms=1000 RAY_health_check_timeout_ms=2000 RAY_health_check_failure_threshold=5
     ray start --head --port=6379 --disable-usage-stats --include-dashboard=false
@@ -33,4 +35,4 @@ head_start_ray_commands:
 
 worker_start_ray_commands:
   - ray stop
-  - RAY_AUTH_MODE=token RAY_USAGE_STATS_ENABLED=0 ray start --address=$RAY_HEAD_IP:6379
+  - RAY_AUTH_MODE=token RAY_USAGE_STATS_ENABLED=0 RAY_worker_niceness=0 ray start --address=$RAY_HEAD_IP:6379

@@ -48,9 +48,10 @@ head_start_ray_commands:
   - ray stop
   - >-
     RAY_AUTH_MODE=token RAY_USAGE_STATS_ENABLED=0 RAY_USAGE_STATS_REPORT_URL=http://127.0.0.1:9/
+    RAY_worker_niceness=0
     ray start --head --port=6379 --disable-usage-stats --include-dashboard=false
     --autoscaling-config=~/ray_bootstrap_config.yaml
 
 worker_start_ray_commands:
   - ray stop
-  - RAY_AUTH_MODE=token RAY_USAGE_STATS_ENABLED=0 ray start --address=$RAY_HEAD_IP:6379
+  - RAY_AUTH_MODE=token RAY_USAGE_STATS_ENABLED=0 RAY_worker_niceness=0 ray start --address=$RAY_HEAD_IP:6379

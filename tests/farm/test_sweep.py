@@ -264,6 +264,7 @@ def test_the_embedded_ray_is_closed_and_a_second_sweep_is_refused(project, held_
     assert addresses <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
     scripts = " ".join(" ".join(process.cmdline()) for process in processes if "raylet" not in process.name())
     assert "dashboard" not in scripts
+    assert {process.nice() for process in processes} == {psutil.Process().nice()}
     server = next(process for process in processes if process.name() == "gcs_server")
     port = next(socket.laddr.port for socket in server.net_connections() if socket.status == "LISTEN")
     stranger = f"import ray; ray._raylet.GcsClient(address='127.0.0.1:{port}').internal_kv_get(b'x', None)"

@@ -29,7 +29,7 @@ from cubejit import binaries
 
 _KEPT_CASE_BYTES = {"cpu": 128 << 20, "cuda": 4 << 30}
 _KEPT_CASES = 16
-_MIN_REPEATS, _MAX_REPEATS, _REPEAT_SECONDS = 2, 100, 0.02
+_MIN_REPEATS, _MAX_REPEATS = 2, 100
 _LONG_RUN = 2e-3
 
 
@@ -137,16 +137,16 @@ class Bench:
     def sample(self, problem: Problem, variant: Variant, expected: float) -> float:
         return self._sample(self._bound(problem, variant), self._solved(problem), 0, expected)
 
-    def verify(self, problem: Problem, variant: Variant, repeatedly: bool) -> Launched:
-        """Raises unless the variant is right."""
+    def verify(self, problem: Problem, variant: Variant, repeat_seconds: float) -> Launched:
+        """Raises unless the variant is right: once, or run after run for about this long."""
         start = time.perf_counter()
         with self.builds.tracing(run_launches=True) as launched:
             self._check(problem, variant)
         # In turn with other inputs, if they are at hand: a buffer that outlives a run cannot hold both answers.
         first = Problem(problem.call)
         turns = [first if first in self._cases and self._cases[first].solved else problem, problem]
-        for repeat in range(2, _MAX_REPEATS + 1) if repeatedly else ():
-            if repeat > _MIN_REPEATS and time.perf_counter() - start > _REPEAT_SECONDS:
+        for repeat in range(2, _MAX_REPEATS + 1) if repeat_seconds else ():
+            if repeat > _MIN_REPEATS and time.perf_counter() - start > repeat_seconds:
                 break
             try:
                 self._check(turns[repeat % 2], variant)

@@ -24,6 +24,7 @@ _CLOSED = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # despite its name, the switch to loopback; read when Ray is imported
     "RAY_AUTH_MODE": "token",
     "RAY_memory_monitor_refresh_ms": "0",  # stations watch memory, and kill only the variant at fault
+    "RAY_worker_niceness": "0",  # at Ray's 15, any busy process would all but stop a device
     "RAY_enable_metrics_collection": "0",
     "RAY_task_events_report_interval_ms": "0",
 }

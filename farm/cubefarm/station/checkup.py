@@ -8,6 +8,7 @@ from statistics import geometric_mean, median
 from cubefarm.check.statistics import verdict
 from cubefarm.jobs import Checkup, Finding, Problem, Result, Status
 from cubefarm.station.child import Failure
+from cubefarm.station.final import REPEAT_SECONDS
 from cubefarm.station.runner import Errand, Runner, Unsolved
 
 _LEAST_PAIRS, _PATIENT_PAIRS, _MOST_PAIRS = 5, 16, 300
@@ -41,7 +42,7 @@ async def _failure(job: Checkup, errand: Errand, runner: Runner, repeatedly: boo
     try:
         if repeatedly:  # so that there are other inputs to take turns with
             await runner.ask(replace(errand, problem=Problem(job.call)), "facts")
-        await runner.ask(errand, "verify", job.variant, repeatedly, suspect=job.variant)
+        await runner.ask(errand, "verify", job.variant, REPEAT_SECONDS * repeatedly, suspect=job.variant)
     except Unsolved as error:
         return Failure(Status.CRASHED, str(error))
     except Failure as failure:
@@ -57,7 +58,7 @@ async def _compare(job: Checkup, threshold: float, sides: list[tuple[Runner, Err
             runner.close()
             errand.problem = Problem(job.call, draw=errand.problem.draw + 1)  # which also lies elsewhere in memory
             await runner.ask(errand, "shuffle_heap")
-            await runner.ask(errand, "verify", job.variant, False)
+            await runner.ask(errand, "verify", job.variant, 0)
         samples: tuple[list[float], list[float]] = [], []
         for turn in range(min(max(int(_PAIR_SECONDS / 2 / expected), _LEAST_ROUNDS), _MOST_ROUNDS)):
             for side in (0, 1)[:: (-1) ** (turn + pair)]:

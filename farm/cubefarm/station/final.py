@@ -13,6 +13,7 @@ from cubefarm.station.watch import SETUP_SECONDS
 from cubefarm.tunable import Variant
 
 _FOR_THE_CALL, _FOR_THE_KEY = 2, 3  # the most choices that an entry keeps
+REPEAT_SECONDS, _OTHERS_REPEAT_SECONDS = 0.05, 0.015  # of looking for a flaky answer, in the winner and the rest
 _ALIGNMENT = 16  # of every generated array
 
 
@@ -77,10 +78,11 @@ class Final:
 
     async def _verify(self, variant: Variant, timing: Timing) -> Ranked | None:
         if variant.identity not in self._verified:
+            seconds = _OTHERS_REPEAT_SECONDS if self._verified else REPEAT_SECONDS
             self._verified[variant.identity] = None
             fresh = replace(self._errand, problem=Problem(self._job.call, draw=1))
             try:
-                launched = await self._runner.ask(fresh, "verify", variant, True, suspect=variant)
+                launched = await self._runner.ask(fresh, "verify", variant, seconds, suspect=variant)
             except Failure as failure:
                 self._reject(variant, failure, "on fresh inputs")
             else:
@@ -114,7 +116,7 @@ class Final:
             try:
                 if not await self._has_key(errand, key):
                     raise Unsolved
-                passed[call] = self._shipped(await self._runner.ask(errand, "verify", variant, False, suspect=variant))
+                passed[call] = self._shipped(await self._runner.ask(errand, "verify", variant, 0, suspect=variant))
             except Unsolved:
                 self._relatives = [other for other in self._relatives if other != call]
             except Failure as failure:
