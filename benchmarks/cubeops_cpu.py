@@ -38,6 +38,7 @@ from cubejit.cpu.host import available_threads  # noqa: E402
 
 ROUNDS, SAMPLES, SECONDS_A_SAMPLE, SECONDS_A_TURN = 3, 5, 0.002, 0.03
 THREAD_VARIABLES = "OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS", "CUBEJIT_THREADS"
+LEAST_SHARE_OF_PEAK = 0.7
 LARGE_BYTES = 128 << 20
 LINE = cj.f32.line(cj.target_named("cpu").line_bytes // 4)
 SUMS, STEPS = 12, 100_000
@@ -63,10 +64,10 @@ def read(x: cj.Tensor, out: cj.Tensor, length: int, passes: int, streams: cj.com
     out.store(cj.CUBE_POS * LINE.width, sum(sums))
 
 
-def peak_flops(threads: int) -> float:
+def multiplier(threads: int) -> tuple[Callable, float]:
+    """A way to keep that many cores at their peak, with its floating-point operations."""
     launch = multiply_and_add.bind(cubes=threads, factor=0.5, steps=STEPS)
-    run = partial(launch, np.empty(threads * LINE.width, "f4"))
-    return 2 * SUMS * STEPS * LINE.width * threads / min(best_seconds(run) for _ in range(10))
+    return partial(launch, np.empty(threads * LINE.width, "f4")), 2 * SUMS * STEPS * LINE.width * threads
 
 
 def readers(size: int, threads: int) -> list[tuple[Callable, float]]:
@@ -101,13 +102,13 @@ def wait_for_idle_threads() -> None:
             return
 
 
-def seconds_in_turns(functions: list[Callable], threads: int) -> list[float]:
+def seconds_in_turns(functions: list[Callable], threads: int) -> list[tuple[float, ...]]:
     def turn(function: Callable) -> float:
         if threads > 1:
             wait_for_idle_threads()
         return best_seconds(function)
 
-    return list(map(min, zip(*[list(map(turn, functions)) for _ in range(ROUNDS)], strict=True)))
+    return list(zip(*[list(map(turn, functions)) for _ in range(ROUNDS)], strict=True))
 
 
 def rivals(name: str, args: tuple) -> list[Callable]:
@@ -131,7 +132,8 @@ class Result(NamedTuple):
     groups: list[str]
 
 
-def measure(call: str, threads: int, peak: float) -> Result:
+def measure(call: str, threads: int, peak: float) -> Result | None:
+    """None if the cores were not ours: a library that waits for a missing thread looks 100 times slower than it is."""
     parsed = parse_call(call)
     tunables = getattr(cubeops, parsed.op.removeprefix("cubeops."))
     args, _ = make_arguments(tunables, parsed, on_gpu=False, seed=0)
@@ -143,7 +145,11 @@ def measure(call: str, threads: int, peak: float) -> Result:
 
     size = got.nbytes + sum(arg.nbytes for arg in args if isinstance(arg, np.ndarray))
     reads, repeats = zip(*readers(size, threads), strict=True)
-    seconds, *rest = seconds_in_turns([ours, *others, *reads], threads)
+    multiply, flops = multiplier(threads)
+    *turns, at_peak = seconds_in_turns([ours, *others, *reads, multiply], threads)
+    if flops / max(at_peak) < LEAST_SHARE_OF_PEAK * peak:
+        return None
+    seconds, *rest = map(min, turns)
     roofline = min(taken / times for taken, times in zip(rest[len(others) :], repeats, strict=True))
     groups = [tunables.name]
     if tunables is cubeops.matmul:
@@ -158,14 +164,17 @@ def measure(call: str, threads: int, peak: float) -> Result:
 
 
 def report(calls: list[str], threads: int) -> None:
-    peak, groups = peak_flops(threads), defaultdict(list)
+    multiply, flops = multiplier(threads)
+    peak, groups = flops / min(best_seconds(multiply) for _ in range(20)), defaultdict(list)
     bandwidth = max(
         2 * LARGE_BYTES * times / best_seconds(run) for run, times in readers(2 * LARGE_BYTES, threads) * ROUNDS
     )
     print(f"\nThreads: {threads}. Peak {peak / 1e9:.0f} GFLOP/s in f32, memory {bandwidth / 1e9:.0f} GB/s")
     print(f"{'call':58} {'ours us':>9} {'x NumPy':>8} {'x PyTorch':>9} {'roofline':>8}  choice")
     for call in calls:
-        found = measure(call, threads, peak)
+        if not (found := measure(call, threads, peak) or measure(call, threads, peak)):
+            print(f"{call.removeprefix('cubeops.'):58} left out: the machine is busy", flush=True)
+            continue
         ratios = f"{found.over_numpy:8.2f} {found.over_torch:9.2f} {found.of_roofline:8.0%}"
         print(f"{call.removeprefix('cubeops.'):58} {found.seconds * 1e6:9.1f} {ratios}  {found.choice}", flush=True)
         for group in found.groups:
