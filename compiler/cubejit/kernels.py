@@ -175,17 +175,17 @@ class Launch:
     def _types_of(self, tensors: Sequence[arrays.Array]) -> _TensorTypes:
         """Of these, and then of the nested ones."""
         parameters, kernel = self._kernel._parameters, self._kernel._name
-        if len(tensors) != len(parameters.tensors):
-            raise TypeError(f"{kernel} takes the tensors {parameters.tensors}, and got {len(tensors)}")
-        types = []
-        for name, array in zip(parameters.tensors, tensors, strict=True):
+        names, maps, types = parameters.tensors, parameters.maps, []
+        if len(tensors) != len(names):
+            raise TypeError(f"{kernel} takes the tensors {names}, and got {len(tensors)}")
+        for at, array in enumerate((*tensors, *self._nested) if self._nested else tensors):
             try:
-                if parameters.maps or not arrays.library(array):
-                    check_tensor(array, name in parameters.maps)
-                types.append(_describe(array))
+                if at < len(names) and (maps or not arrays.library(array)):
+                    check_tensor(array, names[at] in maps)
+                types.append((type_of(array.dtype), array.ndim, array.tiling if type(array) is TensorMap else None))
             except TypeError as error:
-                raise TypeError(f"argument `{name}` of {kernel}: {error}") from None
-        return (*types, *map(_describe, self._nested)) if self._nested else tuple(types)
+                raise TypeError(f"argument `{self._tensor_names()[at]}` of {kernel}: {error}") from None
+        return tuple(types)
 
     def _bad_argument(self) -> TypeError:
         for name, kind in self._kernel._parameters.others.items():
@@ -196,10 +196,6 @@ class Launch:
             except (TypeError, ValueError, OverflowError, struct.error) as error:
                 return TypeError(f"argument `{name}` of {self._kernel._name} cannot be {self._others[name]!r}: {error}")
         return TypeError(f"{self._kernel._name} cannot have {self.cubes} cubes")
-
-
-def _describe(tensor: Any) -> tuple[Type, int, Tiling | None]:
-    return type_of(tensor.dtype), tensor.ndim, tensor.tiling if type(tensor) is TensorMap else None
 
 
 @lru_cache(maxsize=256)

@@ -72,6 +72,18 @@ def lists(n):
     return sum(item for row in sums for item in row)
 
 
+@cj.function
+def zero_or_square(n):
+    if n % 2:
+        return 0
+    return n * n
+
+
+@cj.function
+def repeats_what_a_return_skipped(n):
+    return zero_or_square(n) + n * n
+
+
 @cj.kernel
 def for_each_cube(out: cj.Tensor, function: cj.comptime):
     out[cj.CUBE_POS] = function(cj.CUBE_POS)
@@ -81,6 +93,11 @@ def for_each_cube(out: cj.Tensor, function: cj.comptime):
 def test_a_function_computes_what_python_does(launch, function):
     launch(for_each_cube, out := np.zeros(40, "i8"), function, cubes=40)
     assert out.tolist() == [function.__wrapped__(n) for n in range(40)]
+
+
+def test_a_result_is_not_reused_past_a_jump(launch):
+    launch(for_each_cube, out := np.zeros(4, "i8"), repeats_what_a_return_skipped, cubes=4)
+    assert out.tolist() == [0, 1, 8, 9]
 
 
 class Term(NamedTuple):
