@@ -78,6 +78,11 @@ def test_threads_share_one_output(five_threads, random, op):
         check({"default": cubeops.reduce(array, op, axis)}, array, op, axis)
 
 
+def test_rows_taken_from_far_apart_keep_the_first_of_a_tie(random):
+    x = np.tile(with_traps(random(21, 4001)).T.clip(max=2), (1, 60)).copy()  # too large for a cache
+    check({"default": cubeops.reduce(x, "argmax", 0)}, x, "argmax", 0)
+
+
 @pytest.mark.parametrize("op", ["argmax", "min"])
 def test_the_first_deciding_bool(op):
     x = np.triu(np.ones((201, 200), bool)) ^ (op == "min")
