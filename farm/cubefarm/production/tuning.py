@@ -22,7 +22,7 @@ from cubefarm.production.sighting import Sighting
 from cubefarm.search import Exploration
 from cubefarm.tunable import Variant
 from cubefarm.tunable_set import TunableSet
-from cubejit import Unsupported, arrays
+from cubejit import Unsupported, arrays, simulator
 
 _FINALISTS, _BATCH, _PERIOD = 4, 4, 61
 
@@ -33,6 +33,8 @@ class Tuned(NamedTuple):
 
 
 def tune(tunables: TunableSet, call: Sighting, args: tuple, kwargs: dict[str, Any]) -> Tuned:
+    if simulator.architecture:
+        raise Unsupported("the simulator is on, and its times mean nothing")
     with nullcontext() if call.gpu is None else import_module("cupy").cuda.Device(call.gpu):
         return _Tuning(tunables, call, partial(_copies, (args, kwargs))).run()
 
