@@ -39,7 +39,7 @@ def plane_a_row(x, *, rows):
     return out
 
 
-@cj.kernel
+@cj.cpu_kernel
 def softmax_in_lines(x: cj.Tensor, out: cj.Tensor, rows: int, width: cj.comptime[int]):
     """A cube takes `rows` rows, and moves along each in vectors of `width` elements."""
     for row in range(cj.CUBE_POS * rows, min(cj.CUBE_POS * rows + rows, x.shape[0])):

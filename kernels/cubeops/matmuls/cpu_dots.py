@@ -38,7 +38,7 @@ def _launch(problem: Problem, threads: int, tile: tuple[int, int], width: int) -
     return dots_matmul.bind(cubes=grid.cubes(problem), problem=problem, grid=grid, tile=tile, width=width, fetch=fetch)
 
 
-@cj.kernel
+@cj.cpu_kernel
 def dots_matmul(
     first: cj.Tensor,
     second: cj.Tensor,

@@ -38,7 +38,7 @@ def where_it_pays(family: Callable[..., Plan], problem: Problem, threads: int, *
     return run
 
 
-@cj.kernel
+@cj.cpu_kernel
 def add_parts(sums: cj.Tensor, result: cj.Tensor, parts: int, size: int, width: cj.comptime[int]) -> None:
     for at in range(0, size, width):
         total = sums.load(at, width, size - at)

@@ -105,7 +105,7 @@ def _stages_result(problem: Problem) -> bool:
     return problem.types[2] is not problem.accumulator or problem.out.order != "rows"
 
 
-@cj.kernel
+@cj.cpu_kernel
 def tiled_matmul(
     first: cj.Tensor,
     second: cj.Tensor,

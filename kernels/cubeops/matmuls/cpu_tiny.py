@@ -25,7 +25,7 @@ def tiny(problem: Problem, threads: int) -> cj.Launch:
     return tiny_matmul.bind(cubes=grid.cubes(problem), problem=problem, grid=grid, lines=problem.rough.k, width=width)
 
 
-@cj.kernel
+@cj.cpu_kernel
 def tiny_matmul(
     first: cj.Tensor,
     second: cj.Tensor,

@@ -36,7 +36,7 @@ def across(problem: Problem, threads: int, *, depth: int, lines: int) -> Plan:
     return layout.plan(reduce_across, depth=depth, spreads=spreads, lines=lines, width=width, is_dense=is_dense)
 
 
-@cj.kernel
+@cj.cpu_kernel
 def reduce_across(
     values: cj.Tensor,
     indices: cj.Tensor,

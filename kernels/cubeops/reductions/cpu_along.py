@@ -42,7 +42,7 @@ def along(problem: Problem, threads: int, *, rows: int, lines: int, fetch: bool 
     return layout.plan(reduce_along, rows=fewer_rows, lines=lines, width=width, **facts)
 
 
-@cj.kernel
+@cj.cpu_kernel
 def reduce_along(
     values: cj.Tensor,
     indices: cj.Tensor,
