@@ -48,6 +48,27 @@ def test_integers_behave_as_in_numpy(table, name, width):
     )
 
 
+@cj.kernel
+def of_scalar(out: cj.Tensor, a: cj.i64, function: cj.comptime):
+    out.store(0, function(out.type(a)))
+
+
+@pytest.mark.parametrize("dtype", ["i4", "i8"])
+def test_nvrtc_lets_signed_integers_wrap(dtype):
+    """The simulator's integers always wrap, so only a cubin shows it. Each pair is the same but for overflow."""
+    pairs = [
+        (lambda a: a + 1 > a, lambda a: True),
+        (lambda a: a - 1 < a, lambda a: True),
+        (lambda a: a * 3 > 0, lambda a: a > 0),
+        (lambda a: abs(a) >= 0, lambda a: True),
+        (lambda a: a // -1 > 0, lambda a: a < 0),
+        (lambda a: cj.saturating_add(a, 5), lambda a: a + 5),
+    ]
+    for at, pair in enumerate(pairs):
+        wrapping, plain = (cj.binary_for(of_scalar.program("sm_80", np.zeros(1, dtype), 0, each)) for each in pair)
+        assert wrapping.image != plain.image, at
+
+
 @pytest.mark.parametrize(("name", "width"), [("f16", 1), ("f16", 8), ("bf16", 4), ("f32", 1), ("f32", 16), ("f64", 2)])
 def test_floats_behave_as_in_numpy(table, name, width):
     special = np.array([0, -0.0, 1.5, -3.1, 1000, np.inf, -np.inf, np.nan]).astype(numpy_dtype(name))
@@ -80,6 +101,15 @@ def test_every_cast(table, source):
     types = [cj.bool_, cj.i8, cj.u8, cj.i16, cj.u16, cj.i32, cj.u32, cj.i64, cj.u64, cj.f16, cj.bf16, cj.f32, cj.f64]
     got = table([lambda a, b, type=type: type(a) for type in types], values, values, "f8", 4)
     np.testing.assert_array_equal(got, [values.astype(numpy_dtype(type.name)).astype("f8") for type in types])
+
+
+def test_nan_as_an_integer_on_a_gpu(cuda):
+    """As the PTX manual has it for cvt."""
+    casts = (lambda a, b: cj.i32(a), lambda a, b: cj.u32(a), lambda a, b: cj.i64(a), lambda a, b: cj.u64(a))
+    for dtype, want in ("f4", [0, 0]), ("f8", [-(2**31), 2**31]):
+        nan = np.full(1, np.nan, dtype)
+        cuda(tabulate, nan, nan, out := np.ones((4, 1), "i8"), casts, 1)
+        assert out.ravel().tolist() == [*want, -(2**63), -(2**63)]
 
 
 @pytest.mark.parametrize("width", [1, 16])

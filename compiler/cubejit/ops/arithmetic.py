@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 from cubejit.ir.builder import builder, emit
@@ -23,7 +24,16 @@ def elementwise(op: Op, kinds: tuple[str, ...], *operands: Any) -> Any:
         raise TypeError(f"{op.name} does not take {type}{'; convert it to f32 first' * type.is_storage}")
     if type.is_half:
         return cast(elementwise(op, kinds, *map(f32, values)), type)
+    if type.kind == "i" and type.bits >= 32 and op.name in ("+", "-", "*"):
+        op = _wrapping(op, type.bits)
     return emit(op, type, *values, f="f" if type.bits == 32 else "")
+
+
+@cache
+def _wrapping(op: Op, bits: int) -> Op:
+    """NVRTC has no -fwrapv: it takes a + 1 > a for granted, unless the sum is unsigned."""
+    unsigned = (op.cuda or "").replace("{0}", f"u{bits}({{0}})")
+    return op._replace(cuda=f"{{T}}({unsigned})")
 
 
 def as_floats(*operands: Any) -> list[Value]:
@@ -101,7 +111,7 @@ _FLOOR_DIVIDE = portable(
     "floor_divide({0}, {1})",
     lanewise=True,
     support="""template <class T> INLINE T floor_divide(T a, T b) {
-    if (b == 0 || (T(-1) < T(1) && b == T(-1))) return T(a * b);
+    if (b == 0 || (T(-1) < T(1) && b == T(-1))) return b ? T(0 - u64(a)) : b;
     T quotient = a / b, rest = a % b;
     return quotient - (rest != 0 && (rest < T(1)) != (b < T(1)));
 }""",

@@ -19,10 +19,11 @@ _CONVERT = portable("cast", "{T}({0})", lanewise=True, cpu_lines="__builtin_conv
 _TRUNCATE = _CONVERT._replace(
     model="truncated<{T}>({0})",
     model_support=(
-        """template <class T> T truncated(double value) {  // a GPU saturates to 32 or 64 bits, and gives 0 for NaN
+        """template <class T, class Float> T truncated(Float given) {  // a GPU saturates to 32 or 64 bits
+    const double value = given;
     const bool is_signed = T(-1) < 0;
     const u64 highest = ~0ull >> ((sizeof(T) == 8 ? 0 : 32) + is_signed), lowest = is_signed ? ~highest : 0;
-    if (value != value) return 0;
+    if (value != value) return sizeof(T) == 8 ? 1ull << 63 : sizeof given == 8 ? 1u << 31 : 0;
     return value >= highest ? highest : value <= i64(lowest) ? lowest : value < 0 ? i64(value) : u64(value);
 }""",
     ),
