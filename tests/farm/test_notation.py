@@ -70,6 +70,7 @@ def test_a_bad_call_gets_its_file_line_and_cause(tmp_path, text, cause):
         calls_in(tmp_path, "calls.txt", f"# a comment\nm.op(1)\n{text}\n")
 
 
+@pytest.mark.filterwarnings("ignore:invalid")
 def test_mangled_calls_give_only_clean_errors():
     rng, parsed = random.Random(0), 0
     for _ in range(4000):

@@ -16,7 +16,7 @@ SMALL = 16  # a space up to this size is enumerated
 GUIDED_START = 32  # trials of an enumeration that look for a leader, against which the rest lose quickly
 
 PATIENCE = 1 / 80  # of a cold search, as a share of its space
-MIN_PATIENCE = 8
+MIN_PATIENCE = 9
 MAX_PATIENCE = 100
 WARM = 0.25  # the share of that patience which is left when related searches know the space
 SURPRISE = 0.7  # beating all their winners by this much, in log time, restores the whole patience
