@@ -92,6 +92,7 @@ def picks(runs):
     behind = [medians[str(variant)] / min(medians.values()) - 1 for variant in chosen]
     for variant, gap in zip(chosen, behind, strict=True):
         print(f"{gap:6.1%} behind the best: {variant}")
+    print(f"the best is {min(medians, key=medians.get)}")
     print(f"{sum(gap <= 0.03 for gap in behind)} of {runs} picks are within 3% of the best of {len(timed)} variants")
 
 

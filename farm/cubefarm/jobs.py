@@ -80,6 +80,7 @@ class FinalTerms(NamedTuple):
     default: Variant | None
     reserves: tuple[Outcome, ...]  # for the key, should no finalist be right on its other calls
     siblings: tuple[str, ...]  # other swept calls that may have this key
+    seconds: float  # that the finalists may take, unless noise calls for more
 
 
 class Report(NamedTuple):

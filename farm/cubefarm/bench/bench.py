@@ -3,9 +3,10 @@
 import pickle
 import time
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
+from itertools import count
 
 from cubefarm.bench import allocators, sampling
 from cubefarm.bench.builds import Builds
@@ -110,15 +111,20 @@ class Bench:
         return timing, False
 
     def final(
-        self, problem: Problem, variants: list[Variant], incumbent: int | None, expected: float
+        self, problem: Problem, variants: list[Variant], incumbent: int | None, expected: float, allowed: float
     ) -> list[tuple[int, Timing]]:
         case, runs = self._solved(problem), [self._bound(problem, variant) for variant in variants]
         for index, variant in enumerate(variants):
             if (problem, variant.identity) not in self._warm:
                 self._watch.index = index
                 self._check(problem, variant)
-        samplers = [partial(self._sample, run, case, index) for index, run in enumerate(runs)]
-        return sampling.final(samplers, incumbent, expected)
+
+        def sample(index: int, placements: Iterator[int], expected: float) -> float:
+            case.placement = next(placements)  # the same for all in a round, and new in the next
+            return self._sample(runs[index], case, index, expected)
+
+        samplers = [partial(sample, index, count()) for index in range(len(runs))]
+        return sampling.final(samplers, incumbent, expected, allowed)
 
     def answer(self, problem: Problem) -> bytes | None:
         case = self._solved(problem)

@@ -18,8 +18,8 @@ SLOW_RUN = 0.03  # noise is a small part of a run this long, so one sample will 
 
 TIE = 0.015
 _MIN_ROUNDS, _MAX_ROUNDS = 5, 200
-_FINAL_SECONDS, _NOISY_FINAL_SECONDS, _SLOW_FINAL_SECONDS = 0.08, 0.4, 3.0
-_RESOLUTION, _NOISY_ABOVE = 0.004, 0.012  # standard errors
+FINAL_SECONDS, _SLOW_FINAL_SECONDS, _TIMES_LONGER_IF_NOISY = 0.08, 3.0, 4
+_RESOLUTION, _NOISY_ABOVE = 0.003, 0.012  # standard errors
 
 
 class Timing(NamedTuple):
@@ -51,7 +51,7 @@ def trial(sample: Callable[[float], float], expected: float, best: float | None)
 
 
 def final(
-    samplers: Sequence[Callable[[float], float]], incumbent: int | None, expected: float
+    samplers: Sequence[Callable[[float], float]], incumbent: int | None, expected: float, allowed: float = FINAL_SECONDS
 ) -> list[tuple[int, Timing]]:
     """Ranks the finalists, best first. They take turns and are compared round by round, so drift hits all alike."""
     samples: list[list[float]] = [[] for _ in samplers]
@@ -70,7 +70,7 @@ def final(
             and (played < 3 or gap <= TIE * (index == incumbent) + 3 * error)
         ]
         enough = played >= _MIN_ROUNDS or (played >= 3 and (len(racing) == 1 or spent > _SLOW_FINAL_SECONDS))
-        patience = _NOISY_FINAL_SECONDS if error > _NOISY_ABOVE else _FINAL_SECONDS
+        patience = allowed * (_TIMES_LONGER_IF_NOISY if error > _NOISY_ABOVE else 1)
         if enough and (len(racing) == 1 or error < _RESOLUTION or spent > patience):
             break
     tied = [index for gap, index in standings if index == incumbent and gap <= TIE]

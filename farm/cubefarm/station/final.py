@@ -70,7 +70,8 @@ class Final:
         while finalists:
             incumbent = finalists.index(self._terms.incumbent) if self._terms.incumbent in finalists else None
             try:
-                places = await self._runner.ask(self._errand, "final", finalists, incumbent, self._job.best_seconds)
+                terms = incumbent, self._job.best_seconds, self._terms.seconds
+                places = await self._runner.ask(self._errand, "final", finalists, *terms)
                 return [(finalists[index], timing) for index, timing in places]
             except Failure as failure:
                 self._reject(finalists.pop(failure.index), failure, "in the final")

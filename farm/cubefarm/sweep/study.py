@@ -5,6 +5,7 @@ import time
 import zlib
 from collections import deque
 
+from cubefarm.bench.sampling import FINAL_SECONDS
 from cubefarm.cache import Entry
 from cubefarm.jobs import Facts, FinalTerms, Job, Outcome, Report, Status
 from cubefarm.search import Exploration
@@ -15,6 +16,7 @@ from cubefarm.tunable import Variant
 
 _BATCH_SECONDS, _MAX_BATCH = 1.0, 64
 _CLEARLY = 0.95
+_ALL_FINALS_SECONDS = 0.7  # of a set: with few calls, each can afford a closer look
 _PATIENCE_WHEN_COMPILING_AHEAD = 1.4  # a compile then costs the device nothing
 _FINALIST_MARGIN, _MIN_FINALISTS, _MAX_FINALISTS, _FINAL_ROUND_SECONDS = 1.4, 3, 12, 0.01
 
@@ -186,6 +188,7 @@ class Study:
             self.default.variant if self.default else None,
             tuple(reserves.values()),
             self.family.siblings(self.call),
+            max(FINAL_SECONDS, _ALL_FINALS_SECONDS / len(self.family.calls)),
         )
         return self._job([outcome.variant for outcome in finalists], terms)
 
