@@ -11,7 +11,7 @@ sweep: .venv/installed$(CUDA)
 	$(BIN)/cubefarm sweep benchmarks/gpt2.toml --out results
 ifeq ($(CUDA),)
 	$(BIN)/cubefarm sweep benchmarks/gpt2.toml --out results \
-		--threads $$($(BIN)/python -c 'from cubefarm.station.machine import usable_cores; print(usable_cores(1))')
+		--threads $$($(BIN)/python -c 'from cubefarm.worker.machine import usable_cores; print(usable_cores(1))')
 endif
 
 test: .venv/testing$(CUDA)

@@ -23,12 +23,12 @@ from pathlib import Path
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
 import cubefarm as cf
-from cubefarm.cache import Ranked
-from cubefarm.device import Device
-from cubefarm.jobs import Facts, Outcome, Report
-from cubefarm.notation import parse_call
+from cubefarm.backends.device import Device
+from cubefarm.calls.parse import parse_call
+from cubefarm.measure.jobs import CallInfo, Outcome, Report
+from cubefarm.store.cache import StoredChoice
+from cubefarm.store.journal import Journal
 from cubefarm.sweep.driver import Driver
-from cubefarm.sweep.journal import Journal
 from cubefarm.sweep.plan import Options, Plan
 
 GPU = Device("cuda", "simulated", "sm_80")
@@ -74,11 +74,11 @@ class SimulatedGpu:
         self.busy += (duration := sum(outcome.cost + outcome.build_cost for outcome in outcomes))
         asyncio.get_running_loop().skipped += RAY_SECONDS
         await asyncio.sleep(duration)
-        facts = Facts(job.call, None, "cold")
+        facts = CallInfo(job.call, None, "cold")
         if not job.final:
             return Report(tuple(outcomes), facts)
         best = min(outcomes, key=lambda outcome: outcome.seconds)
-        return Report((), facts, choices=(Ranked(*best.variant, "", best.seconds, 0.0, False, {}),))
+        return Report((), facts, choices=(StoredChoice(*best.variant, "", best.seconds, 0.0, False, {}),))
 
 
 def read_recording(path):
@@ -117,7 +117,7 @@ def simulate(folder, kernels, devices, calls, exhaustive):
         for gpu in gpus:
             driver.join(gpu)
 
-    with tempfile.TemporaryDirectory() as scratch, asyncio.Runner(loop_factory=SkippingLoop) as runner:
+    with tempfile.TemporaryDirectory() as scratch, asyncio.Supervisor(loop_factory=SkippingLoop) as runner:
         (journal := Journal(Path(scratch, "journal"))).open()
         plan = Plan([("", parse_call(call)) for call in recordings], Options(exhaustive=exhaustive))
         driver, start, cpu = Driver(plan, journal, {}), runner.get_loop().time(), time.process_time()

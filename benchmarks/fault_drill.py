@@ -20,9 +20,9 @@ from pathlib import Path
 
 import psutil
 
-from cubefarm.cache import Cache
-from cubefarm.engine.connect import closed_ray
-from cubefarm.sweep.journal import Journal
+from cubefarm.cluster.ray_setup import closed_ray
+from cubefarm.store.cache import Cache
+from cubefarm.store.journal import Journal
 
 CALLS, CONFIGS, FAULTS_A_RUN = 6, 12, 3
 OPS = f"""
@@ -73,7 +73,9 @@ def drill(cluster, folder, rng):
             else:
                 with suppress(IndexError, psutil.Error):
                     ours = psutil.Process().children(recursive=True)
-                    rng.choice([p for p in ours if p.name().startswith("ray::Station")]).send_signal(signal.SIGKILL)
+                    rng.choice([p for p in ours if p.name().startswith("ray::DeviceWorker")]).send_signal(
+                        signal.SIGKILL
+                    )
         assert driver.wait(180) == 0, (folder / "log").read_text()
     finally:
         driver.kill()

@@ -21,8 +21,8 @@ os.environ.update(CUBEJIT_THREADS="1", OPENBLAS_NUM_THREADS="1")
 import numpy as np
 
 import cubeops
-from cubefarm.cache import Cache
-from cubefarm.sweep.journal import Journal
+from cubefarm.store.cache import Cache
+from cubefarm.store.journal import Journal
 
 NEIGHBOUR = "import numpy as np\nx = np.ones(1 << 22)\nwhile True: x += 1"
 SHAPES = (96, 640), (640, 1536)

@@ -3,7 +3,8 @@ import tempfile
 
 import pytest
 
-from cubefarm.station.machine import has_gpu
+import cubejit as cj
+from cubefarm.worker.machine import has_gpu
 
 
 def pytest_configure(config):
@@ -13,6 +14,23 @@ def pytest_configure(config):
         folder = tempfile.TemporaryDirectory(prefix="cubejit-tests-")
         config.add_cleanup(folder.cleanup)
         os.environ["CUBEJIT_CACHE_DIR"] = folder.name
+
+
+class LaunchLog(cj.Observer):
+    """Keeps the program, geometry and arguments of each launch, and skips them all."""
+
+    def __init__(self):
+        self.launches = []
+
+    def launch(self, *launch):
+        self.launches.append(launch)
+        return False
+
+
+@pytest.fixture
+def launch_log():
+    """Pass it to `cj.observing`."""
+    return LaunchLog()
 
 
 def pytest_runtest_setup(item):

@@ -17,9 +17,9 @@ from on_gpu import Gpu
 from table import report
 
 import cubefarm as cf
-from cubefarm.calls import ArraySpec, Call
-from cubefarm.station.machine import usable_cores
-from cubefarm.sweep.sweep_file import read_calls
+from cubefarm.calls.spec import ArraySpec, Call
+from cubefarm.calls.sweep_file import read_calls
+from cubefarm.worker.machine import usable_cores
 
 FOLDER = Path(__file__).parent.parent
 THREAD_VARIABLES = "OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS", "CUBEJIT_THREADS"

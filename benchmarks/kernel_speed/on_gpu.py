@@ -13,9 +13,9 @@ from statistics import median
 from table import Timing
 from trial import Trial
 
-from cubefarm.bench.gpu_clock import GpuClock
-from cubefarm.bench.operands import Operands
-from cubefarm.device import this_gpu
+from cubefarm.backends.cuda.clock import GpuClock
+from cubefarm.backends.device import this_gpu
+from cubefarm.measure.operands import Operands
 from cubejit.arrays import Array
 from cubejit.dtypes import LONG_NAMES, dtype_name
 

@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 
 from trial import Trial, WrongResult
 
-from cubefarm.calls import Call
+from cubefarm.calls.spec import Call
 
 
 class Timing(NamedTuple):

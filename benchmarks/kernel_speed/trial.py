@@ -7,8 +7,8 @@ from importlib import import_module
 import numpy as np
 
 import cubeops
-from cubefarm.bench.inputs import make_arguments
-from cubefarm.calls import Call
+from cubefarm.calls.spec import Call
+from cubefarm.measure.inputs import make_arguments
 from cubejit.arrays import Array
 
 LARGE_BYTES = 128 << 20

@@ -17,7 +17,7 @@ from measuring import SWEEP, cubefarm, write_calls
 import cubefarm as cf
 import cubejit as cj
 import cubeops
-from cubefarm.sweep.sweep_file import read_calls
+from cubefarm.calls.sweep_file import read_calls
 
 DOUBLE = 'extern "C" void twice(float* x, float* y, int n) { for (int i = 0; i < n; i++) y[i] = FACTOR * x[i]; }'
 GXX = ["g++", "-O3", "-march=native", "-shared", "-fPIC", "-DFACTOR=2", "twice.cpp", "-o", "twice.so"]

@@ -10,11 +10,11 @@ from pathlib import Path
 from measuring import SWEEP, cubefarm, least, once, python, write_calls
 
 import cubefarm as cf
-from cubefarm.engine.connect import closed_ray
-from cubefarm.sweep.journal import Journal
+from cubefarm.cluster.ray_setup import closed_ray
+from cubefarm.store.journal import Journal
 
 NUMPY_ALONE = partial(python, "-c", "import numpy")
-RAY_ALONE = partial(python, "-c", "from cubefarm.engine.connect import embedded_ray\nwith embedded_ray(2, 0): pass")
+RAY_ALONE = partial(python, "-c", "from cubefarm.cluster.ray_setup import embedded_ray\nwith embedded_ray(2, 0): pass")
 ONE_ACTOR = """
 import ray, sys
 ray.init(sys.argv[1])

@@ -5,7 +5,7 @@ import sys
 import time
 from pathlib import Path
 
-from cubefarm.text import duration
+from cubefarm.util.text import duration
 
 _SHORTEST_SAMPLE = 2e-4
 

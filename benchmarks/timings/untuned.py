@@ -10,7 +10,7 @@ import numpy as np
 from measuring import least
 
 import cubeops
-from cubefarm.calls import describe
+from cubefarm.calls.spec import describe
 
 TYPES = ["f8", "f4", "f2", ml_dtypes.bfloat16, "i8", "u4", "i2", "i1", "u1", "?"]
 OPERATIONS = ["sum", "prod", "mean", "min", "max", "argmin", "argmax"]

@@ -11,6 +11,7 @@ from cubejit.errors import CompileError, KernelFault, MissingToolchain, Unsuppor
 from cubejit.functions import function
 from cubejit.ir.types import *
 from cubejit.kernels import Kernel, Launch, cpu_kernel, kernel
+from cubejit.observers import Observer, observing
 from cubejit.ops import narrow_floats  # it extends `cast`
 from cubejit.ops.arithmetic import *
 from cubejit.ops.casts import *

@@ -3,12 +3,16 @@
 import json
 import os
 import re
+from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
 
-from cubejit import hooks
+from cubejit import observers
 from cubejit.errors import CompileError
 from cubejit.program import Binary, Program, digest_of
+
+# Each is asked for a program's digest before the disk is: binaries that came with an application.
+providers: list[Callable[[str], Binary | None]] = []
 
 
 def folder() -> Path:
@@ -25,10 +29,13 @@ def toolchain(cuda: bool) -> ModuleType:
 
 def binary_for(program: Program) -> Binary:
     """The shipped, cached or newly compiled binary."""
-    if binary := (hooks.shipped and hooks.shipped(program.digest)) or cached(program):
+    for provider in providers:
+        if binary := provider(program.digest):
+            return binary
+    if binary := cached(program):
         return binary
-    if hooks.before_build:
-        hooks.before_build(program)
+    if observers.current and (binary := observers.current.build(program)):
+        return binary
     return _build_once(program)
 
 

@@ -7,7 +7,7 @@ from functools import cached_property, lru_cache, update_wrapper
 from itertools import zip_longest
 from typing import TYPE_CHECKING, Any
 
-from cubejit import arrays, hooks, simulator
+from cubejit import arrays, observers, simulator
 from cubejit.cpu.host import threads
 from cubejit.devices import target_named
 from cubejit.errors import Unsupported
@@ -109,7 +109,7 @@ class Launch:
         direct = self._direct
         if (
             not direct
-            or hooks.before_launch
+            or observers.current
             or simulator.architecture
             or direct(self._packed, threads() if self._is_parallel else 1, *tensors)
         ):
@@ -127,12 +127,11 @@ class Launch:
             found = ", ".join(map("`{}` on {}".format, self._tensor_names(), places))
             raise TypeError(f"the arrays of {self._kernel._name} must be on one device, not {found}")
         device: int | str | None = gpus.pop()
-        if simulator.architecture and device is None and self._kernel._is_simulated and not hooks.before_build:
+        if simulator.architecture and device is None and self._kernel._is_simulated and observers.may_simulate():
             device = simulator.architecture
         key, launchers = (device, types, self._identity), self._kernel._launchers
         program, launcher = launchers.get(key) or launchers.setdefault(key, self._load(device, types))
-        hook = hooks.before_launch
-        if not hook or hook(program, (self.cubes, self.units), (*plain, *self._scalars)):
+        if observers.may_launch(program, (self.cubes, self.units), (*plain, *self._scalars)):
             repeat = launcher.launch(self.cubes, self._packed, tensors)
             if not self._nested and TensorMap not in map(type, given):
                 self._direct = repeat

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from cubejit import arrays, hooks
+from cubejit import arrays, observers
 from cubejit.cpu import foreign, host
 from cubejit.cuda import driver
 from cubejit.cuda import loader as cuda_loader
@@ -77,7 +77,7 @@ class Source:
             if grid is not None or block is not None or shared_bytes or constants:
                 raise TypeError(f"grid, block, shared_bytes and constants are for .cu files, not {self.path.name}")
             program, function = self._load(defines, None)
-            return None if hooks.before_launch and not hooks.before_launch(program, (), args) else function(args)
+            return function(args) if observers.may_launch(program, (), args) else None
         if grid is None or block is None:
             raise TypeError(f"a launch of {self.path.name} needs grid and block")
         first = next(filter(arrays.library, args), None)
@@ -85,7 +85,7 @@ class Source:
         packed = [self._packed(index, value, gpu) for index, value in enumerate(args)]
         program, function = self._load(defines, gpu)
         geometry = three_sizes(grid, "grid", 0), three_sizes(block, "block", 1), shared_bytes
-        if not hooks.before_launch or hooks.before_launch(program, geometry, args):
+        if observers.may_launch(program, geometry, args):
             stream = 0 if first is None else arrays.current_stream(first)
             for name, value in (constants or {}).items():
                 function.set_constant(name, np.ascontiguousarray(value), stream)

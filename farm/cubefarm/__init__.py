@@ -2,15 +2,15 @@
 
 from typing import TYPE_CHECKING, Any
 
-from cubefarm.bench.close import close
+from cubefarm.calls.keys import anchor
+from cubefarm.declare.close import close
 from cubefarm.errors import BadInput, CacheMiss, TuningWarning
-from cubefarm.keys import anchor
-from cubefarm.operations import alias, override, stats, warmup
-from cubefarm.production.active import load
-from cubefarm.production.route import Choice
-from cubefarm.torch_op import torch_op
-from cubefarm.triton_autotune import triton_tunable
-from cubefarm.tunable_set import TunableSet
+from cubefarm.integrations.torch_op import torch_op
+from cubefarm.integrations.triton_autotune import triton_tunable
+from cubefarm.runtime.admin import alias, override, stats, warmup
+from cubefarm.runtime.dispatch import Choice
+from cubefarm.runtime.state import load
+from cubefarm.runtime.tunable_set import TunableSet
 from cubejit import Unsupported
 
 if TYPE_CHECKING:

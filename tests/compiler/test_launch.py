@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import cubejit as cj
-from cubejit import codegen, hooks
+from cubejit import codegen
 from cubejit.cpu import host
 
 
@@ -107,26 +107,25 @@ def test_offsets_past_two_to_the_31():
     assert out.tolist() == [2, 4, 6]
 
 
-def test_the_launch_hook_sees_and_may_skip_every_launch(monkeypatch):
-    double, x, out, seen = scale.bind(cubes=2, factor=2), np.ones(2), np.zeros(2), []
+def test_an_observer_sees_and_may_skip_every_launch(launch_log):
+    double, x, out = scale.bind(cubes=2, factor=2), np.ones(2), np.zeros(2)
     double(x, x)
-    monkeypatch.setattr(hooks, "before_launch", lambda *launch: seen.append(launch))
-    double(x, out)
-    ((program, geometry, args),) = seen
+    with cj.observing(launch_log):
+        double(x, out)
+    ((program, geometry, args),) = launch_log.launches
     assert (program, geometry, args[2:]) == (scale.program("cpu", x, out, 2), ((2, 1, 1), (1, 1, 1)), (2,))
     assert not out.any()
 
 
 def test_a_refused_build_leaves_the_generated_code(monkeypatch, tmp_path):
-    def refuse(program):
-        raise KeyboardInterrupt
+    class Refusing(cj.Observer):
+        def build(self, program):
+            raise KeyboardInterrupt
 
     x = np.ones(1, "u2")
     monkeypatch.setenv("CUBEJIT_CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr(hooks, "before_build", refuse)
-    with pytest.raises(KeyboardInterrupt):
+    with cj.observing(Refusing()), pytest.raises(KeyboardInterrupt):
         scale.launch(x, x, 5)
-    monkeypatch.setattr(hooks, "before_build", None)
     monkeypatch.setattr(codegen, "specialize", None)
     scale.launch(x, x, 5)
     assert x == 5

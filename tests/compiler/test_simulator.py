@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 import cubejit as cj
-from cubejit import hooks
 
 PLANTED = {}
 
@@ -313,14 +312,16 @@ def test_a_gpus_limits_hold():
             shift.launch(**{"x": x, "out": x} | options)
 
 
-def test_a_bound_launch_follows_the_switch_but_a_process_that_times_does_not(monkeypatch):
+def test_a_bound_launch_follows_the_switch_but_a_process_that_times_does_not():
     memory, launch = np.zeros(8, "f4"), shift.bind(cubes=2)
     launch(memory[:4], memory[:4])
     with cj.simulate():
         with pytest.raises(cj.KernelFault):
             launch(memory[:4], memory[:4])
-        monkeypatch.setattr(hooks, "before_build", lambda program: None)
-        launch(memory[:4], memory[:4])
+        timing = cj.Observer()
+        timing.allows_simulation = False
+        with cj.observing(timing):
+            launch(memory[:4], memory[:4])
 
 
 def test_a_cpu_kernel_is_not_simulated():

@@ -60,7 +60,7 @@ class Project:
 
     def outcomes(self):
         """From the journal, with the call of each."""
-        from cubefarm.sweep.journal import Journal
+        from cubefarm.store.journal import Journal
 
         journal = Journal(self.path / "out/journal.msgpack")
         return [(b.call, outcome) for s in journal.subjects() for b in journal.batches(s) for outcome in b.outcomes]

@@ -6,8 +6,8 @@ from xml.etree import ElementTree
 
 import pytest
 
-from cubefarm.jobs import Result
-from cubefarm.station.statistics import verdict
+from cubefarm.measure.jobs import Result
+from cubefarm.measure.statistics import verdict
 
 OPS = """
 import time

@@ -4,14 +4,14 @@ import numpy as np
 import pytest
 
 import cubefarm as cf
-from cubefarm.bench.case import Case, NothingToCheck
-from cubefarm.bench.cpu_clock import CpuClock
-from cubefarm.bench.inputs import make_arguments
-from cubefarm.bench.memory import checksum
-from cubefarm.bench.operands import Wrong
-from cubefarm.bench.probes import ragged_calls
-from cubefarm.calls import describe
-from cubefarm.notation import parse_call
+from cubefarm.backends.arrays.memory import checksum
+from cubefarm.backends.cpu.clock import CpuClock
+from cubefarm.calls.parse import parse_call
+from cubefarm.calls.spec import describe
+from cubefarm.measure.case import Case, NothingToCheck
+from cubefarm.measure.inputs import make_arguments
+from cubefarm.measure.operands import Wrong
+from cubefarm.measure.probes import ragged_calls
 
 
 def solved(arguments, reference, seed=0, default=None, **options):

@@ -13,8 +13,8 @@ from pathlib import Path
 
 import pytest
 
+from cubefarm.calls.sweep_file import read_calls
 from cubefarm.cli import commands
-from cubefarm.sweep.sweep_file import read_calls
 
 ROOT = Path(__file__).parents[2]
 PAGES = [str(path.relative_to(ROOT)) for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))]

@@ -9,14 +9,14 @@ from collections import Counter
 import pytest
 
 import cubefarm as cf
-from cubefarm.cache import Ranked
-from cubefarm.device import Device
-from cubefarm.jobs import Facts, Outcome, Report
-from cubefarm.notation import parse_call
+from cubefarm.backends.device import Device
+from cubefarm.calls.parse import parse_call
+from cubefarm.measure.jobs import CallInfo, Outcome, Report
+from cubefarm.store.cache import StoredChoice
+from cubefarm.store.journal import Journal
 from cubefarm.sweep.driver import Driver
-from cubefarm.sweep.journal import Journal
 from cubefarm.sweep.plan import Options, Plan
-from cubefarm.workers import WorkerLost
+from cubefarm.worker.protocol import WorkerLost
 
 A, B = Device("cuda", "A", "sm_80"), Device("cuda", "B", "sm_90a")
 SIZES = [2**n for n in range(8)]
@@ -42,7 +42,7 @@ class Fake:
         if len(self.jobs) >= self.lost_after:
             raise WorkerLost("unplugged")
         self.jobs.append(job)
-        facts = Facts(job.call, None, "cold")
+        facts = CallInfo(job.call, None, "cold")
         if self.broken:
             return Report(
                 tuple(Outcome(*v, "crashed", message="ECC error") for v in job.variants), facts, doubtful=True
@@ -54,7 +54,7 @@ class Fake:
         best = min(job.variants, key=lambda variant: seconds(self.device, variant.config))
         if best.config in self.rejects:
             return Report((Outcome(*best, "wrong", message="on fresh inputs"),), facts)
-        return Report((), facts, choices=(Ranked(*best, "", seconds(self.device, best.config), 0, False, {}),))
+        return Report((), facts, choices=(StoredChoice(*best, "", seconds(self.device, best.config), 0, False, {}),))
 
     def retire(self):
         self.retired = True

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from cubefarm.jobs import Status
-from cubefarm.sweep.sweep_file import read_calls
+from cubefarm.calls.sweep_file import read_calls
+from cubefarm.measure.jobs import Status
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 CALLS = {

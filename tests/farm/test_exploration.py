@@ -3,7 +3,7 @@ import math
 import pytest
 
 from cubefarm.search import Exploration
-from cubefarm.search.lane import MAX_FAILURES
+from cubefarm.search.stopping import MAX_FAILURES
 from cubefarm.space import Space
 
 pytestmark = pytest.mark.filterwarnings("error")

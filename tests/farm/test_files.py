@@ -13,15 +13,15 @@ import pytest
 from click.testing import CliRunner
 
 import cubefarm as cf
-from cubefarm.cache import Cache, Entry, Ranked, packed_binary
+from cubefarm.backends.device import Device
 from cubefarm.cli import commands
-from cubefarm.device import Device
 from cubefarm.errors import BadInput
-from cubefarm.jobs import Outcome
-from cubefarm.production.lookup import Lookup
-from cubefarm.records import typed
-from cubefarm.sweep import folder
-from cubefarm.sweep.journal import Batch, Effort, Journal, Verdict
+from cubefarm.measure.jobs import Outcome
+from cubefarm.runtime.lookup import Lookup
+from cubefarm.store import folder
+from cubefarm.store.cache import Cache, Entry, StoredChoice, packed_binary
+from cubefarm.store.codec import typed
+from cubefarm.store.journal import Batch, CallResult, Effort, Journal
 from cubejit.program import Binary
 
 DEVICES = [Device("cpu", "A", "x86_64_1", 1), Device("cuda", "B", "sm_90a")]
@@ -31,7 +31,7 @@ BINARIES = dict(packed_binary(Binary(bytes([n]) * 9, "kernel", "")) for n in ran
 def random_entry(rng):
     size, config = rng.randrange(3), {"tile": rng.choice([1, (2, 4), "a", None])}
     binaries = {"program": rng.choice(list(BINARIES))}
-    choice = Ranked("tiled", config, rng.choice("xy"), rng.random(), 0.0, True, binaries)
+    choice = StoredChoice("tiled", config, rng.choice("xy"), rng.random(), 0.0, True, binaries)
     arguments, device = f"f32[{size}]", rng.choice(DEVICES)
     return Entry("op", device, arguments, None, f"m.op({arguments})", (choice,), None, 1.0, "warm", rng.randrange(3))
 
@@ -144,7 +144,7 @@ def test_the_cache_keeps_earlier_entries_that_the_journal_does_not_replace(tmp_p
     journal.open()
     for entry, result in ((replaced, later), (failed, None)):
         journal.add_verdict(
-            Verdict(entry.call, entry.device, "", Effort.SETTLED, None, result, None, ()), tuple(BINARIES.items())
+            CallResult(entry.call, entry.device, "", Effort.SETTLED, None, result, None, ()), tuple(BINARIES.items())
         )
     journal.close()
     cache = Journal(tmp_path / "journal").cache([kept, replaced, failed], BINARIES)
@@ -157,7 +157,9 @@ def test_a_sweep_that_finds_no_choice_voids_only_its_own_outcomes(tmp_path):
     journal.open()
     for tile, result in enumerate([entry, None, entry, None, None]):
         journal.add_batch(batch(tile))
-        journal.add_verdict(Verdict(entry.call, entry.device, "", 1, None, result, None, ()), tuple(BINARIES.items()))
+        journal.add_verdict(
+            CallResult(entry.call, entry.device, "", 1, None, result, None, ()), tuple(BINARIES.items())
+        )
     journal.close()
     standing = Journal(tmp_path / "journal").batches((entry.call, entry.device), void=False)
     assert [one.outcomes[0].config["tile"] for one in standing] == [0, 2]

@@ -236,7 +236,7 @@ def test_the_python_version_does_not_count(project):
     # Only the syntax differs between versions, and that module needs no other package.
     script = f"""
 import runpy, sys
-syntax = runpy.run_path({importlib.import_module("cubefarm.fingerprint.syntax").__file__!r})
+syntax = runpy.run_path({importlib.import_module("cubefarm.declare.fingerprint.syntax").__file__!r})
 print(sys.version_info[1], syntax["normalised"]([syntax["module_at"](name).tree for name in ("ops.py", "helpers.py")]))
 """
     runs = [project.run(python, "-c", script, status=None) for python in filter(None, found)]

@@ -96,9 +96,9 @@ def test_each_actor_is_pinned_to_a_visible_gpu_and_each_model_gets_its_entries(s
 def test_fp8_needs_no_kernel_of_cupy(stand_in):
     script = """
         import cupy, numpy as np, cubefarm as cf
-        from cubefarm.bench.case import Case
-        from cubefarm.bench.inputs import make_arguments
-        from cubefarm.notation import parse_call
+        from cubefarm.measure.case import Case
+        from cubefarm.measure.inputs import make_arguments
+        from cubefarm.calls.parse import parse_call
 
         def move(x, out):
             out.view(np.uint8)[...] = x.view(np.uint8)
@@ -131,7 +131,7 @@ def test_nothing_is_tuned_while_a_graph_is_captured(stand_in):
 
 CLUSTER = """
 import os, subprocess, sys, tempfile, time
-from cubefarm.engine.connect import closed_ray
+from cubefarm.cluster.ray_setup import closed_ray
 closed_ray()
 from ray.cluster_utils import Cluster
 
@@ -166,7 +166,7 @@ with tempfile.TemporaryDirectory(dir="/tmp") as scratch:
 
 
 def test_two_sweeps_take_turns_on_a_late_gpu_while_the_head_compiles(stand_in):
-    from cubefarm.sweep.journal import Journal
+    from cubefarm.store.journal import Journal
 
     stand_in.run(sys.executable, "-c", CLUSTER)
     spans = []

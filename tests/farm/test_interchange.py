@@ -5,11 +5,11 @@ import json
 import pytest
 from click.testing import CliRunner
 
-from cubefarm.cache import Cache, Entry, Ranked
+from cubefarm.backends.device import Device
+from cubefarm.calls.parse import parse_call
 from cubefarm.cli import commands
-from cubefarm.device import Device
 from cubefarm.errors import BadInput
-from cubefarm.notation import parse_call
+from cubefarm.store.cache import Cache, Entry, StoredChoice
 
 H100 = Device("cuda", "NVIDIA H100 80GB HBM3", "sm_90")
 TILES = {"BLOCK_SIZE_M": 16, "BLOCK_SIZE_N": 64, "BLOCK_SIZE_K": 128, "GROUP_SIZE_M": 1, "num_warps": 4}
@@ -62,7 +62,7 @@ def vllm_files(exported, tmp_path):
 
 
 def entry(call, config=TILES, tunable="triton", device=H100):
-    choice = Ranked(tunable, config, "code", 2e-6, 0.01, True, {})
+    choice = StoredChoice(tunable, config, "code", 2e-6, 0.01, True, {})
     return Entry("set", device, call, None, call, (choice,), 8e-6, None, "cold", 1.0)
 
 

@@ -9,11 +9,11 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from cubefarm.scratch import scratch_folder
+from cubefarm.util.scratch import scratch_folder
 
 HOLDER = """
 import sys
-from cubefarm.scratch import scratch_folder
+from cubefarm.util.scratch import scratch_folder
 with scratch_folder(sys.argv[1]) as folder:
     print(folder, flush=True)
     input()
@@ -49,7 +49,7 @@ def test_a_cluster_gets_only_the_data_files_that_the_code_names(project):
         project.write(name, "1")
     script = """
         import os, ops
-        from cubefarm.engine.bundle import Bundle, Settings
+        from cubefarm.cluster.bundle import Bundle, Settings
         print(*sorted(map(os.path.basename, Bundle.of([ops.op], Settings(())).files)))
     """
     assert project.python(script).stdout.split() == ["gpu_only.py", "kernel.cu", "ops.py", "table.json"]

@@ -7,8 +7,8 @@ from click.testing import CliRunner
 
 import cubefarm as cf
 from cubefarm.cli import commands
-from cubefarm.production.recorder import CannotRecord, Recorder
-from cubefarm.sweep.journal import Journal
+from cubefarm.runtime.recorder import CannotRecord, Recorder
+from cubefarm.store.journal import Journal
 
 SETS = """
     import cubefarm as cf

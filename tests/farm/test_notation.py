@@ -5,10 +5,10 @@ from contextlib import suppress
 import numpy as np
 import pytest
 
-from cubefarm.calls import describe
+from cubefarm.calls.parse import parse_call
+from cubefarm.calls.spec import describe
+from cubefarm.calls.sweep_file import read_calls
 from cubefarm.errors import BadInput
-from cubefarm.notation import parse_call
-from cubefarm.sweep.sweep_file import read_calls
 
 CALLS = [
     "cubeops.matmul(bf16[128, 768], bf16[3072, 768].T)",

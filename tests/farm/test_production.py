@@ -11,10 +11,10 @@ import numpy as np
 import pytest
 
 import cubefarm as cf
-from cubefarm.cache import Cache, Entry, Ranked
-from cubefarm.calls import describe
-from cubefarm.device import this_cpu
-from cubefarm.production import active
+from cubefarm.backends.device import this_cpu
+from cubefarm.calls.spec import describe
+from cubefarm.runtime import state as active
+from cubefarm.store.cache import Cache, Entry, StoredChoice
 from cubejit.cpu import host
 
 HERE = this_cpu(1)
@@ -45,7 +45,7 @@ def entry(op, n, *choices, device=HERE, serves_key=True, measured=0.0):
     ranked = []
     for choice in choices:
         name, config = ("blocked", {"block": choice}) if isinstance(choice, int) else (choice, {})
-        ranked.append(Ranked(name, config, op.fingerprint(name), n * 1e-6, 0.0, serves_key, {}))
+        ranked.append(StoredChoice(name, config, op.fingerprint(name), n * 1e-6, 0.0, serves_key, {}))
     args = (np.zeros(n),)
     text = describe(args, {})
     return Entry(
@@ -248,7 +248,7 @@ def rank(_):
         op(np.zeros((n, 2), np.float16).T.copy().T, mode="a,b")
 
 if __name__ == "__main__":
-    with multiprocessing.get_context("fork").Pool(4) as pool:
+    with multiprocessing.get_context("fork").WorkQueue(4) as pool:
         pool.map(rank, range(8))
 """
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from cubefarm.sweep.journal import Journal
+from cubefarm.store.journal import Journal
 
 ROOT = Path(__file__).parents[2]
 OPS = """
@@ -108,7 +108,7 @@ def test_a_users_module_is_swept_on_three_hosts_through_a_cut_link(project):
 UNLIKE_NODES = """
 import os, subprocess, sys, tempfile
 from unittest.mock import patch
-from cubefarm.engine.connect import closed_ray
+from cubefarm.cluster.ray_setup import closed_ray
 closed_ray()
 from ray.cluster_utils import Cluster
 

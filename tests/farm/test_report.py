@@ -5,15 +5,15 @@ import shutil
 import pytest
 from click.testing import CliRunner
 
-from cubefarm.cache import Cache, Entry, Ranked
+from cubefarm.backends.device import Device
 from cubefarm.cli import commands
-from cubefarm.device import Device
 from cubefarm.errors import BadInput
-from cubefarm.jobs import Outcome, Status
+from cubefarm.measure.jobs import Outcome, Status
 from cubefarm.report import contents, timeline
 from cubefarm.report.page import write_sweep_report
-from cubefarm.sweep import folder
-from cubefarm.sweep.journal import Batch, Effort, Verdict
+from cubefarm.store import folder
+from cubefarm.store.cache import Cache, Entry, StoredChoice
+from cubefarm.store.journal import Batch, CallResult, Effort
 
 GPU = Device("cuda", "NVIDIA H100", "sm_90")
 CALL = "ops.scale(f32[8, 64])"
@@ -41,9 +41,9 @@ class Sweep:
         self.results.journal.add_batch(batch)
 
     def verdict(self, winner, call=CALL, error=None, notes=()):
-        choices = winner and (Ranked(*winner.variant, "code", winner.seconds, 0.01, True, {}),)
+        choices = winner and (StoredChoice(*winner.variant, "code", winner.seconds, 0.01, True, {}),)
         entry = choices and Entry("scale", GPU, call, None, call, choices, 40e-6, 5e-6, "cold", self.clock)
-        self.results.journal.add_verdict(Verdict(call, GPU, "", Effort.SETTLED, None, entry, error, notes))
+        self.results.journal.add_verdict(CallResult(call, GPU, "", Effort.SETTLED, None, entry, error, notes))
 
     def study(self, outcomes, call=CALL, worker="cuda 0", notes=()):
         self.batch(outcomes, call, worker=worker)

@@ -3,8 +3,8 @@
 import itertools
 import random
 
-from cubefarm.bench import sampling
-from cubefarm.bench.gpu_clock import Reading, Retaker
+from cubefarm.backends.cuda.clock import Reading, Retaker
+from cubefarm.measure import sampling
 
 
 class Clock:

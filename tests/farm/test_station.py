@@ -5,14 +5,14 @@ import os
 
 import pytest
 
-from cubefarm.jobs import Job, Problem
-from cubefarm.station import claims
-from cubefarm.station.builders import Builders
-from cubefarm.station.claims import Turns
-from cubefarm.station.runner import Errand, Runner
-from cubefarm.station.settings import Seat, Settings
-from cubefarm.station.trials import Trials
-from cubefarm.tunable import Variant
+from cubefarm.declare.tunable import Variant
+from cubefarm.measure.jobs import CaseId, Job
+from cubefarm.measure.trials import Trials
+from cubefarm.worker import claims
+from cubefarm.worker.claims import DeviceLock
+from cubefarm.worker.compile_pool import CompilePool
+from cubefarm.worker.settings import Allocation, Settings
+from cubefarm.worker.supervisor import RequestContext, Supervisor
 
 OPS = """
 import ctypes, os, time
@@ -80,15 +80,15 @@ async def trials(project):
     project.write("negate.cpp", "void negate(float* y, float* x, int n) { while (n--) y[n] = -x[n]; }")
     cores = (min(os.sched_getaffinity(0)),)
     settings = Settings((str(project.path),))
-    builders = Builders(cores, 1, 1 << 30, settings)
-    runner = Runner(Seat("cpu", cores, (), 400 << 20), settings._replace(compile_timeout=1.5), builders.build)
+    builders = CompilePool(cores, 1, 1 << 30, settings)
+    runner = Supervisor(Allocation("cpu", cores, (), 400 << 20), settings._replace(compile_timeout=1.5), builders.build)
 
     async def trials(*variants, limit=20):
         outcomes = []
         for name, config in variants:
             best = min(filter(None, (outcome.seconds for outcome in outcomes)), default=None)
             job = Job("ops.op(f32[64])", (Variant(name, config),), best_seconds=best)
-            outcomes += (await batches.run(job, Errand(Problem(job.call), [], limit))).outcomes
+            outcomes += (await batches.run(job, RequestContext(CaseId(job.call), [], limit))).outcomes
         return outcomes
 
     batches = Trials(runner, compiles_ahead=False)
@@ -130,14 +130,14 @@ async def test_stations_of_two_sweeps_take_turns_on_a_core_that_they_share():
                 await asyncio.sleep(0.03)
                 events.append(name)
 
-    await asyncio.gather(work("first", Turns((core,))), work("second", Turns((f"other {core}", core))))
+    await asyncio.gather(work("first", DeviceLock((core,))), work("second", DeviceLock((f"other {core}", core))))
     assert events[::2] == events[1::2]
 
 
 @pytest.mark.parametrize("frozen_while", ["{}", "next on {}"])
 async def test_a_frozen_sweep_is_waited_for_only_once(monkeypatch, frozen_while):
     core = f"test core {os.getpid()}"
-    turns = Turns((core,))
+    turns = DeviceLock((core,))
     monkeypatch.setattr(claims, "_TURN_SECONDS", 0)
     with claims.claim([frozen_while.format(core)]):
         for patience in (0.02, 1000):

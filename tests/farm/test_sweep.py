@@ -321,7 +321,7 @@ def test_an_interrupted_sweep_leaves_no_process_and_resumes(project, held_sweep,
 def test_killed_or_frozen_actors_cost_no_variant(project, held_sweep, blow):
     sweep, processes = held_sweep
     for process in processes:
-        if process.name().startswith("ray::Station"):
+        if process.name().startswith("ray::DeviceWorker"):
             process.send_signal(blow)
     assert sweep.wait() == 0
     assert "was lost" in sweep.stderr.read()
@@ -351,7 +351,7 @@ def test_an_edit_during_a_sweep_stops_it_before_anything_is_misfiled(project, he
     sweep, processes = held_sweep
     project.edit("ops.py", "return -x", "return x")
     for process in processes:
-        if process.name().startswith("ray::Station"):
+        if process.name().startswith("ray::DeviceWorker"):
             process.kill()
     assert sweep.wait() == 2
     assert "ops.py was edited during the sweep" in sweep.stderr.read()

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import cubefarm as cf
-from cubefarm.keys import stable_text
+from cubefarm.calls.keys import stable_text
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import cubejit as cj
-from cubejit import arrays, hooks
+from cubejit import arrays, observers
 from cubejit.cpu import host
 
 
@@ -56,7 +56,7 @@ def cubins(monkeypatch):
             images.setdefault(target, []).append(binary.image)
 
     monkeypatch.setattr(cj.Launch, "run", compile_for_all)
-    monkeypatch.setattr(hooks, "before_launch", lambda *launch: False)
+    monkeypatch.setattr(observers, "current", cj.Observer())
     return images
 
 

@@ -13,7 +13,7 @@ import pytest
 
 import cubejit as cj
 import cubeops
-from cubejit import hooks
+from cubejit import observers
 from cubeops.matmuls import cublas, cuda_wgmma
 from cubeops.matmuls.gpu.job import Divisor, Job
 from cubeops.matmuls.options import describe_call
@@ -244,7 +244,7 @@ def programs(monkeypatch):
             patch.setattr(
                 cj.Launch, "run", lambda launch, tensors: found.append(launch.program(architecture, *tensors))
             )
-            patch.setattr(hooks, "before_launch", lambda *launch: False)
+            patch.setattr(observers, "current", cj.Observer())
             TUNABLES[name].bound(config)(*args, **options)
         return found
 

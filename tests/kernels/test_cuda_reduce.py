@@ -11,7 +11,7 @@ import pytest
 
 import cubejit as cj
 import cubeops
-from cubejit import hooks
+from cubejit import observers
 
 OPS = "sum", "prod", "mean", "min", "max", "argmin", "argmax"
 BF16 = ml_dtypes.bfloat16
@@ -92,7 +92,9 @@ def test_layouts(check, random):
 
 def test_long_rows_and_columns_take_two_launches_and_stay_accurate(run, monkeypatch):
     launches = []
-    monkeypatch.setattr(hooks, "before_launch", lambda program, geometry, arguments: not launches.append(geometry))
+    counting = cj.Observer()
+    counting.launch = lambda program, geometry, arguments: not launches.append(geometry)
+    monkeypatch.setattr(observers, "current", counting)
     for x in np.full(300_001, 0.1, "f4"), np.full((20_001, 4), 0.1, "f4"):
         launches.clear()
         assert run(DEFAULT[0], x, "mean", 0) == pytest.approx(0.1, rel=3e-7)

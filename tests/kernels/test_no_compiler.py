@@ -9,7 +9,7 @@ import pytest
 
 import cubejit as cj
 import cubeops
-from cubejit import hooks
+from cubejit import observers
 
 # Each line has calls with one key: their shapes, or for reduce a shape and an axis.
 MATMULS = [
@@ -34,7 +34,7 @@ REDUCTIONS = [
 def test_calls_with_one_key_launch_the_same_programs(five_threads, monkeypatch, tunables, calls):
     launched = set()
     monkeypatch.setattr(cj.Launch, "run", lambda launch, tensors: launched.add(launch.program("cpu", *tensors).digest))
-    monkeypatch.setattr(hooks, "before_launch", lambda *launch: False)
+    monkeypatch.setattr(observers, "current", cj.Observer())
     assert len({tunables.key_text(args, {}) for args in calls}) == 1
     for tunable in (each for each in tunables.tunables.values() if each.device == "cpu" and not each.exact):
         found = set()

@@ -7,18 +7,18 @@ from collections import defaultdict
 from contextlib import nullcontext
 from pathlib import Path
 
-from cubefarm.cache import Cache, Entry, Ranked
-from cubefarm.check.examiner import Examiner, Line
+from cubefarm.check.driver import CheckDriver, Line
 from cubefarm.check.revision import Revision, copy_of
-from cubefarm.engine.farm import Farm
+from cubefarm.cluster.farm import Farm
+from cubefarm.declare.project import NoSuchSet, find_set, import_roots, search_in, source_files
 from cubefarm.errors import BadInput
-from cubefarm.jobs import Checkup, Finding, Result
-from cubefarm.production.lookup import staleness
-from cubefarm.project import NoSuchSet, find_set, import_roots, search_in, source_files
-from cubefarm.station import machine
-from cubefarm.station.settings import Settings
-from cubefarm.sweep.field import oracles_of
-from cubefarm.tunable_set import TunableSet
+from cubefarm.measure.jobs import CheckJob, CheckResult, Result
+from cubefarm.runtime.lookup import staleness
+from cubefarm.runtime.tunable_set import TunableSet
+from cubefarm.store.cache import Cache, Entry, StoredChoice
+from cubefarm.sweep.candidates import oracles_of
+from cubefarm.worker import machine
+from cubefarm.worker.settings import Settings
 
 _NOT_RUN = "not run: no such device was used"
 _FALSE_ALARMS = 0.01  # of a whole check, were every call exactly at the threshold
@@ -40,7 +40,7 @@ def run_check(
         for entry in (entries := _most_current(entries, sets)):
             tunables = sets[entry.op]
             if isinstance(tunables, str):
-                lines.append(Line(entry, entry.device, Finding(Result.SKIPPED if base else Result.STALE, tunables)))
+                lines.append(Line(entry, entry.device, CheckResult(Result.SKIPPED if base else Result.STALE, tunables)))
             elif finding := _without_running(entry, tunables, revision):
                 lines.append(Line(entry, entry.device, finding))
             else:
@@ -49,7 +49,7 @@ def run_check(
                 fallbacks = tuple(c.variant for c in entry.choices[1:] if _is_checked(tunables, c, revision))
                 shipped = None if revision else frozenset(program for c in entry.choices for program in c.binaries)
                 terms = winner.seconds, compared, _FALSE_ALARMS / len(entries), shipped
-                checkups.append((entry, Checkup(entry.call, winner.variant, fallbacks, oracles, *terms)))
+                checkups.append((entry, CheckJob(entry.call, winner.variant, fallbacks, oracles, *terms)))
         found = [tunables for tunables in sets.values() if not isinstance(tunables, str)]
         settings = Settings(folders, base_folders=_base_folders(folders, found, revision))
         lines += _on_devices(checkups, found, settings, kind, threads, address)
@@ -82,17 +82,17 @@ def _most_current(entries: list[Entry], sets: dict[str, TunableSet | str]) -> li
     return list({(entry.call, entry.device): entry for entry in sorted(entries, key=rank)}.values())
 
 
-def _without_running(entry: Entry, tunables: TunableSet, revision: Revision | None) -> Finding | None:
+def _without_running(entry: Entry, tunables: TunableSet, revision: Revision | None) -> CheckResult | None:
     winner = entry.choices[0]
     if revision:
-        gone = Finding(Result.SKIPPED, f"{winner.variant} no longer exists")
+        gone = CheckResult(Result.SKIPPED, f"{winner.variant} no longer exists")
         return None if _is_checked(tunables, winner, revision) else gone
     relied_on = [winner, *(choice for choice in entry.choices if choice.serves_key)]
     reasons = filter(None, (staleness(tunables, choice) for choice in relied_on))
-    return next((Finding(Result.STALE, reason) for reason in reasons), None)
+    return next((CheckResult(Result.STALE, reason) for reason in reasons), None)
 
 
-def _is_checked(tunables: TunableSet, choice: Ranked, revision: Revision | None) -> bool:
+def _is_checked(tunables: TunableSet, choice: StoredChoice, revision: Revision | None) -> bool:
     """Production runs what is current. Against a base, an edit is expected, so all that can still be run is."""
     if not revision:
         return not staleness(tunables, choice)
@@ -117,7 +117,7 @@ def _base_folders(folders: tuple[str, ...], sets: list[TunableSet], revision: Re
 
 
 def _on_devices(
-    checkups: list[tuple[Entry, Checkup]],
+    checkups: list[tuple[Entry, CheckJob]],
     sets: list[TunableSet],
     settings: Settings,
     kind: str | None,
@@ -133,12 +133,12 @@ def _on_devices(
             machine.has_gpu() if its_kind == "cuda" else its_threads <= machine.usable_cores(its_threads)
         )
         if at_hand and kind in (None, its_kind) and (its_kind == "cuda" or threads in (None, its_threads)):
-            examiner = Examiner(group)
+            examiner = CheckDriver(group)
             with Farm(its_kind, its_threads or 1, address).running(sets, settings) as supply:
                 asyncio.run(examiner.run(supply))
             lines += examiner.lines
     ran = {(line.entry.call, line.entry.device) for line in lines}
-    not_run = Finding(Result.SKIPPED, _NOT_RUN)
+    not_run = CheckResult(Result.SKIPPED, _NOT_RUN)
     return lines + [
         Line(entry, entry.device, not_run) for entry, _ in checkups if (entry.call, entry.device) not in ran
     ]

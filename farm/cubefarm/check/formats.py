@@ -5,9 +5,9 @@ import re
 from collections import Counter
 from xml.etree import ElementTree
 
-from cubefarm.check.examiner import Line
-from cubefarm.jobs import Result
-from cubefarm.text import aligned, duration
+from cubefarm.check.driver import Line
+from cubefarm.measure.jobs import Result
+from cubefarm.util.text import aligned, duration
 
 FAILING = (Result.WRONG, Result.STALE, Result.SLOWER)
 _HEADINGS = ("result", "change", "time", "base", "call", "choice", "device", "detail")

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cubefarm.errors import BadInput
-from cubefarm.scratch import scratch_folder
+from cubefarm.util.scratch import scratch_folder
 
 
 class Revision(NamedTuple):

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import click
 
-from cubefarm.cache import Cache, cache_file, latest_entries
 from cubefarm.cli.options import PATH, cache_argument
 from cubefarm.cli.tables import choices_table
 from cubefarm.interchange.rows import row_of
+from cubefarm.store.cache import Cache, cache_file, latest_entries
 
 
 @click.command()

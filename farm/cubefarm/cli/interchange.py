@@ -7,11 +7,11 @@ from typing import Any
 
 import click
 
-from cubefarm.cache import Cache, latest_entries
 from cubefarm.cli.options import PATH, cache_argument, refuse_overwriting
 from cubefarm.errors import BadInput
 from cubefarm.interchange.exports import formats
 from cubefarm.interchange.rows import row_of
+from cubefarm.store.cache import Cache, latest_entries
 
 _FORMATS = formats()
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import click
 
-from cubefarm.cache import cache_file
 from cubefarm.errors import BadInput
+from cubefarm.store.cache import cache_file
 
 PATH = click.Path(path_type=Path)
 

@@ -7,9 +7,9 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack
 
+from cubefarm.store.journal import CallResult
 from cubefarm.sweep.driver import Driver
-from cubefarm.sweep.journal import Verdict
-from cubefarm.text import aligned, duration
+from cubefarm.util.text import aligned, duration
 
 _LIVE_SECONDS, _PLAIN_SECONDS = 0.25, 15.0
 _MAX_ROWS = 16
@@ -38,7 +38,7 @@ class Progress:
                 live.update(Text(self._panel(), no_wrap=True, overflow="ellipsis"), refresh=True)
                 await asyncio.sleep(_LIVE_SECONDS)
 
-    def _finished(self, verdict: Verdict) -> None:
+    def _finished(self, verdict: CallResult) -> None:
         result = "no choice"
         if entry := verdict.entry:
             times = f", {entry.gain:.2f}x the default" if entry.gain else ""

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import click
 
-from cubefarm.cache import CACHE_NAME, Cache, latest_entries
 from cubefarm.cli.options import PATH, refuse_overwriting
 from cubefarm.errors import BadInput
+from cubefarm.store.cache import CACHE_NAME, Cache, latest_entries
 
 
 @click.command()
@@ -15,8 +15,8 @@ from cubefarm.errors import BadInput
 def report(path: Path, out: Path | None) -> None:
     """Write one HTML page on a sweep's folder, or on a cache."""
     from cubefarm.report.page import REPORT_NAME, write_report
-    from cubefarm.sweep.folder import Folder
-    from cubefarm.sweep.journal import JOURNAL_NAME
+    from cubefarm.store.folder import Folder
+    from cubefarm.store.journal import JOURNAL_NAME
 
     sources = path / CACHE_NAME, path / JOURNAL_NAME
     if not path.is_dir():

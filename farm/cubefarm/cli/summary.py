@@ -5,10 +5,10 @@ import sys
 from collections import defaultdict
 
 from cubefarm.cli.tables import choices_table
+from cubefarm.store.journal import Journal, Subject
 from cubefarm.sweep import faults
 from cubefarm.sweep.driver import Driver
-from cubefarm.sweep.journal import Journal, Subject
-from cubefarm.text import counted
+from cubefarm.util.text import counted
 
 
 def print_summary(calls: list[str], driver: Driver, journal: Journal) -> bool:

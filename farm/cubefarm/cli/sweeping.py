@@ -6,19 +6,19 @@ import sys
 import time
 from pathlib import Path
 
-from cubefarm.cache import CACHE_NAME
+from cubefarm.calls.sweep_file import read_calls
 from cubefarm.cli.progress import Progress
 from cubefarm.cli.summary import print_summary
-from cubefarm.engine.farm import Farm
-from cubefarm.project import search_in
+from cubefarm.cluster.farm import Farm
+from cubefarm.declare.project import search_in
 from cubefarm.report.page import write_sweep_report
-from cubefarm.station.settings import Settings
-from cubefarm.sweep import folder
+from cubefarm.store import folder
+from cubefarm.store.cache import CACHE_NAME
 from cubefarm.sweep.driver import Driver
 from cubefarm.sweep.plan import Options, Plan
-from cubefarm.sweep.sweep_file import read_calls
-from cubefarm.text import counted, duration
-from cubefarm.workers import Supply
+from cubefarm.util.text import counted, duration
+from cubefarm.worker.protocol import WorkerSource
+from cubefarm.worker.settings import Settings
 
 INTERRUPTED = 130
 
@@ -54,7 +54,7 @@ def run_sweep(file: Path, out: Path, options: Options, kind: str | None, threads
     return 0 if all_chosen else 1
 
 
-async def _drive(driver: Driver, supply: Supply, progress: Progress) -> None:
+async def _drive(driver: Driver, supply: WorkerSource, progress: Progress) -> None:
     showing = asyncio.create_task(progress.show())
     sweep = asyncio.create_task(driver.run(supply))
     for interruption in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):

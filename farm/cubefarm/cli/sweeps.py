@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from cubefarm.cli.options import PATH, device_options, positive
-from cubefarm.text import aligned
+from cubefarm.util.text import aligned
 
 
 @click.command()
@@ -50,7 +50,7 @@ def sweep(
 @device_options()
 def devices(device: str | None, address: str | None, threads: int | None) -> None:
     """List the devices that a sweep would use."""
-    from cubefarm.engine.farm import Farm
+    from cubefarm.cluster.farm import Farm
 
     found = Farm(device, threads or 1, address).devices()
     print(aligned([(name, f"{one.kind} {n}", str(one)) for name in found for n, one in enumerate(found[name])]))

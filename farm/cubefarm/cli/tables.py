@@ -3,8 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from cubefarm.cache import Entry
-from cubefarm.text import aligned, duration
+from cubefarm.store.cache import Entry
+from cubefarm.util.text import aligned, duration
 
 
 def choices_table(entries: Iterable[Entry]) -> str:

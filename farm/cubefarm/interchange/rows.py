@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from cubefarm.cache import Entry, Ranked
+from cubefarm.store.cache import Entry, StoredChoice
 
 Row = dict[str, Any]
 
@@ -25,7 +25,7 @@ def row_of(entry: Entry) -> Row:
     }
 
 
-def _choice_fields(choice: Ranked) -> dict[str, Any]:
+def _choice_fields(choice: StoredChoice) -> dict[str, Any]:
     return {
         "tunable": choice.tunable,
         "config": choice.config,

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from cubefarm.calls import ArraySpec, Call
+from cubefarm.calls.spec import ArraySpec, Call
 from cubefarm.errors import BadInput, at, nearest
-from cubefarm.files import read_text
+from cubefarm.util.files import read_text
 
 _KINDS = {"gemm": False, "gemmandbias": False, "gemmstridedbatched": True}  # whether it has a batch
 _DTYPES = {"half": "f16", "bfloat16": "bf16", "float": "f32", "tf32": "f32", "double": "f64"}

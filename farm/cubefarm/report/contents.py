@@ -4,12 +4,12 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
-from cubefarm.cache import Entry
-from cubefarm.jobs import Outcome, Status
+from cubefarm.declare.tunable import Variant
+from cubefarm.measure.jobs import Outcome, Status
 from cubefarm.report.timeline import Span, Timeline
 from cubefarm.report.trials import current_outcomes, evenly, timed_trials
-from cubefarm.sweep.journal import Batch, Journal, Subject, Verdict
-from cubefarm.tunable import Variant
+from cubefarm.store.cache import Entry
+from cubefarm.store.journal import Batch, CallResult, Journal, Subject
 
 MAX_OUTCOMES = 120_000  # shared among the calls
 _MIN_ROOM, _MAX_ROOM = 8, 2_000  # for one call's outcomes
@@ -56,7 +56,7 @@ class _CallWriter:
         self.texts, self.families, self.variants = _Numbering(), _Numbering(), _Numbering()
         self._characters: Counter[tuple[str, str]] = Counter()
 
-    def call(self, subject: Subject, entry: Entry | None, verdict: Verdict | None, outcomes: list[Outcome]) -> dict:
+    def call(self, subject: Subject, entry: Entry | None, verdict: CallResult | None, outcomes: list[Outcome]) -> dict:
         failed = defaultdict(list)
         for outcome in outcomes:
             if outcome.status != Status.OK:

@@ -6,11 +6,11 @@ from importlib.resources import files
 from pathlib import Path
 from string import Template
 
-from cubefarm.cache import Entry
-from cubefarm.files import write_whole
 from cubefarm.report.contents import page_contents
-from cubefarm.sweep.folder import Folder
-from cubefarm.sweep.journal import Journal
+from cubefarm.store.cache import Entry
+from cubefarm.store.folder import Folder
+from cubefarm.store.journal import Journal
+from cubefarm.util.files import write_whole
 
 REPORT_NAME = "report.html"
 _QUICK_BYTES, _ENTRY_BYTES = 2 << 20, 500  # a journal and entries of this size take under 0.3 s

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 from itertools import accumulate
 from typing import NamedTuple, TypeVar
 
-from cubefarm.jobs import Outcome
-from cubefarm.sweep.journal import Batch
+from cubefarm.measure.jobs import Outcome
+from cubefarm.store.journal import Batch
 
 T = TypeVar("T")
 

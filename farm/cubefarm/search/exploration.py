@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 
 from cubefarm.search.guided import Search
-from cubefarm.search.lane import Lane
+from cubefarm.search.stopping import TunableSearch
 from cubefarm.search.trials import History
 from cubefarm.space import Config, Space
 
@@ -28,7 +28,7 @@ class Exploration:
         seed: int = 0,
     ) -> None:
         self._lanes = {
-            name: Lane(Search(space, priors.get(name, ()), seed), exhaustive, patience)
+            name: TunableSearch(Search(space, priors.get(name, ()), seed), exhaustive, patience)
             for name, space in spaces.items()
         }
         self._built = built

@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from cubefarm.search.features import features_of
+from cubefarm.search.gaussian import Process, expected_gain, fit_stretch
 from cubefarm.search.prior import Prior
-from cubefarm.search.process import Process, expected_gain, fit_stretch
 from cubefarm.search.trials import scores
 from cubefarm.space import Space
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from cubefarm.search.features import features_of
-from cubefarm.search.process import Sample, fit_stretch, predict
+from cubefarm.search.gaussian import Sample, fit_stretch, predict
 from cubefarm.search.trials import History, as_time, representatives, scores
 from cubefarm.space import Space
 

@@ -7,16 +7,16 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from cubefarm.calls import Call
-from cubefarm.device import Device
-from cubefarm.jobs import Report, lack_of_room
-from cubefarm.sweep.family import Family
-from cubefarm.sweep.journal import Batch, Journal, Subject, Verdict
+from cubefarm.backends.device import Device
+from cubefarm.calls.spec import Call
+from cubefarm.declare.tunable import Variant
+from cubefarm.measure.jobs import Report, lack_of_room
+from cubefarm.store.journal import Batch, CallResult, Journal, Subject
+from cubefarm.sweep.call_search import CallSearch
+from cubefarm.sweep.history import SetHistory
 from cubefarm.sweep.plan import Plan
-from cubefarm.sweep.pool import Assignment, Pool
-from cubefarm.sweep.study import Study
-from cubefarm.tunable import Variant
-from cubefarm.workers import ORPHAN_SECONDS, Crew, Supply, Worker, WorkerLost
+from cubefarm.sweep.queue import Assignment, WorkQueue
+from cubefarm.worker.protocol import ORPHAN_SECONDS, TaskScope, Worker, WorkerLost, WorkerSource
 
 _SLOTS_WHEN_COMPILING_AHEAD = 3
 _STRIKES = 3
@@ -28,29 +28,29 @@ class Slot:
     """Room for one job on a device. With several, one batch compiles while another runs."""
 
     worker: Worker
-    study: Study | None = None
+    study: CallSearch | None = None
     busy: bool = False
 
 
 class Driver:
     def __init__(self, plan: Plan, journal: Journal, incumbents: dict[Subject, Variant]) -> None:
         self._plan, self._journal, self._incumbents = plan, journal, incumbents
-        self.pools: dict[Device, Pool] = {}
+        self.pools: dict[Device, WorkQueue] = {}
         self.slots: list[Slot] = []
         self.trials: Counter[str] = Counter()  # by worker
         self.started: float | None = None  # when the first device joined
-        self.on_verdict: Callable[[Verdict], None] = lambda verdict: None
+        self.on_verdict: Callable[[CallResult], None] = lambda verdict: None
         self.on_notice: Callable[[str], None] = lambda notice: None
         self._idle: dict[Device, list[Slot]] = {}
         self._strikes: Counter[str] = Counter()
         self._orphaned: dict[Device, float] = {}  # since when a pool has had no device
-        self._crew = Crew()
+        self._crew = TaskScope()
 
     @property
     def left(self) -> int:
         return sum(pool.left for pool in self.pools.values())
 
-    def expect(self, device: Device, room: float = math.inf) -> Pool:
+    def expect(self, device: Device, room: float = math.inf) -> WorkQueue:
         """The sweep is to cover this kind of device. Calls whose arrays take more than `room` are refused at once."""
         self._orphaned.pop(device, None)
         if device not in self.pools:
@@ -58,7 +58,7 @@ class Driver:
             for op, listed in self._plan.calls.items():
                 by_text = {str(call): call for call in _middle_first(listed)}
                 field = self._plan.field(op, device.kind)
-                family = Family(list(by_text), field, device, self._plan.options, self._journal, self._incumbents)
+                family = SetHistory(list(by_text), field, device, self._plan.options, self._journal, self._incumbents)
                 for text, call in by_text.items():
                     if family.is_current(text):
                         continue
@@ -67,7 +67,7 @@ class Driver:
                     else:
                         calls.append((text, family))
             total, budgeted = sum(map(len, self._plan.calls.values())), self._plan.options.budget is not None
-            self.pools[device], self._idle[device] = Pool(device, total, calls, budgeted), []
+            self.pools[device], self._idle[device] = WorkQueue(device, total, calls, budgeted), []
             for verdict in refusals:
                 self._journal.add_verdict(verdict, ())
                 self.on_verdict(verdict)
@@ -85,7 +85,7 @@ class Driver:
         self._idle[worker.device] += slots
         self._dispatch(pool)
 
-    async def run(self, supply: Supply) -> None:
+    async def run(self, supply: WorkerSource) -> None:
         """`supply` calls `expect` and `join` for as long as devices keep coming."""
         await self._crew.run(supply(self), self._keep_time())
 
@@ -102,7 +102,7 @@ class Driver:
         if self.pools and all(p.is_done or self._orphaned.get(d) == -math.inf for d, p in self.pools.items()):
             self._crew.finish()
 
-    def _dispatch(self, pool: Pool) -> None:
+    def _dispatch(self, pool: WorkQueue) -> None:
         budget, idle = self._plan.options.budget, self._idle[pool.device]
         if budget is not None and time.monotonic() - (self.started or 0) + pool.finals_seconds() >= budget:
             pool.run_out_of_time()
@@ -119,7 +119,7 @@ class Driver:
             self._conclude(pool, study)
         self._end_if_over()
 
-    async def _work(self, pool: Pool, slot: Slot, assignment: Assignment) -> None:
+    async def _work(self, pool: WorkQueue, slot: Slot, assignment: Assignment) -> None:
         worker, start = slot.worker, time.time()
         try:
             report = await worker.run(assignment.job)
@@ -136,7 +136,7 @@ class Driver:
             self._idle[pool.device].append(slot)
         self._dispatch(pool)
 
-    def _absorb(self, pool: Pool, assignment: Assignment, report: Report, worker: Worker, start: float) -> None:
+    def _absorb(self, pool: WorkQueue, assignment: Assignment, report: Report, worker: Worker, start: float) -> None:
         study, job, field = assignment.study, assignment.job, assignment.study.family.field
         self._plan.require_unedited()
         if not study.verdict:
@@ -155,20 +155,20 @@ class Driver:
             if suspect := assignment.doubted:
                 self._strike(pool, suspect)
 
-    def _conclude(self, pool: Pool, study: Study, binaries: tuple[tuple[str, bytes], ...] = ()) -> None:
+    def _conclude(self, pool: WorkQueue, study: CallSearch, binaries: tuple[tuple[str, bytes], ...] = ()) -> None:
         assert study.verdict
         pool.retire(study)
         if study.verdict is not study.standing:
             self._journal.add_verdict(study.verdict, binaries)
             self.on_verdict(study.verdict)
 
-    def _strike(self, pool: Pool, worker: Worker) -> None:
+    def _strike(self, pool: WorkQueue, worker: Worker) -> None:
         self._strikes[worker.name] += 1
         if self._strikes[worker.name] >= _STRIKES and worker in pool.workers and pool.has_others(worker):
             worker.retire()
             self._drop(pool, worker, f"{worker.name} is retired: what fails there works on other devices")
 
-    def _drop(self, pool: Pool, worker: Worker, notice: str) -> None:
+    def _drop(self, pool: WorkQueue, worker: Worker, notice: str) -> None:
         if worker in pool.workers:
             pool.workers.remove(worker)
             self.slots = [slot for slot in self.slots if slot.worker is not worker]

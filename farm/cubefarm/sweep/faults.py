@@ -3,8 +3,8 @@
 import re
 from collections import Counter, defaultdict
 
-from cubefarm.jobs import Outcome, Status
-from cubefarm.sweep.journal import Verdict
+from cubefarm.measure.jobs import Outcome, Status
+from cubefarm.store.journal import CallResult
 
 _NUMBER = re.compile(r"(?<![A-Za-z_\d])-?\d[\d.e+-]*")
 
@@ -21,7 +21,7 @@ def summary(outcomes: list[Outcome]) -> list[str]:
     ]
 
 
-def grouped_notes(verdicts: list[Verdict]) -> dict[str, list[str]]:
+def grouped_notes(verdicts: list[CallResult]) -> dict[str, list[str]]:
     """The calls of each note. Of notes that differ only in their numbers, the first stands for all."""
     groups: dict[str, tuple[str, dict[str, None]]] = {}
     for verdict in verdicts:

@@ -6,14 +6,14 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from cubefarm.bench.inputs import keywords_for_inputs
-from cubefarm.calls import Call
+from cubefarm.calls.spec import Call
+from cubefarm.declare.project import explained, find_set, source_files
+from cubefarm.declare.tunable import parameters_of
 from cubefarm.errors import BadInput, at, nearest
-from cubefarm.project import explained, find_set, source_files
-from cubefarm.sweep.field import Field
-from cubefarm.sweep.journal import Limits
-from cubefarm.tunable import parameters_of
-from cubefarm.tunable_set import TunableSet
+from cubefarm.measure.inputs import keywords_for_inputs
+from cubefarm.runtime.tunable_set import TunableSet
+from cubefarm.store.journal import Limits
+from cubefarm.sweep.candidates import Candidates
 
 
 class Options(NamedTuple):
@@ -29,7 +29,7 @@ class Plan:
         self.sets: dict[str, TunableSet] = {}
         self.calls: dict[str, list[Call]] = {}  # by op
         self._places: dict[str, str] = {}
-        self._fields: dict[tuple[str, str], Field] = {}
+        self._fields: dict[tuple[str, str], Candidates] = {}
         self._watched: dict[Path, int] = {}
         forms = set()
         for place, call in calls:
@@ -57,13 +57,13 @@ class Plan:
             if _version_of(path) != version:
                 raise BadInput(f"{path} was edited during the sweep; run it again to go on with the new code")
 
-    def field(self, op: str, kind: str) -> Field:
+    def field(self, op: str, kind: str) -> Candidates:
         if (op, kind) not in self._fields:
             with at(self._places[op]):
                 if self.sets[op].arrays == "cupy" and kind == "cpu":
                     raise BadInput(f"{op} takes CuPy arrays, so it needs --device cuda")
                 with _declaration_of(op):
-                    field = self._fields[op, kind] = Field.of(self.sets[op], kind, self.options.skip)
+                    field = self._fields[op, kind] = Candidates.of(self.sets[op], kind, self.options.skip)
                 if not field.defaults:
                     raise BadInput(f"{op} has no tunable for {kind}{' after --skip' if self.options.skip else ''}")
         return self._fields[op, kind]

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import click
 
-from cubefarm.calls import ArraySpec, Call
+from cubefarm.calls.spec import ArraySpec, Call
 from cubefarm.errors import BadInput
 from cubefarm.interchange.rows import Row
 
@@ -54,7 +54,7 @@ def export(rows: list[Row], out: Path | None, **options: Any) -> None:
 
 def _files(rows: list[Row], stated: _Stated) -> dict[str, dict[int, Row]]:
     """By file name and token count."""
-    from cubefarm.notation import parse_call
+    from cubefarm.calls.parse import parse_call
 
     files: dict[str, dict[int, Row]] = defaultdict(dict)
     others = 0

@@ -6,7 +6,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 import cubejit as cj
-from cubejit import arrays, hooks
+from cubejit import arrays, observers
 from cubejit.arrays import Array, dense_strides
 from cubejit.dtypes import dtype_name
 from cubeops.matmuls.gpu.job import CHUNK_BYTES, Divisor, Job, Side, ordered
@@ -50,7 +50,7 @@ def on_readable_operands(job: Job, bind: Callable[[Job], Plan]) -> Plan:
     def run(first: Array, second: Array, *others: Array) -> None:
         try:
             # With nothing to copy `pack` has no cubes, but a sweep then ships its binary for the key's other calls.
-            usual(*(pack(first, second) if has_copies or hooks.before_launch else (first, second)), *others)
+            usual(*(pack(first, second) if has_copies or observers.current else (first, second)), *others)
         except cj.Unsupported:  # like calls share a plan wherever their arrays start
             if not (arrays.pointer(first) | arrays.pointer(second)) % CHUNK_BYTES:
                 raise

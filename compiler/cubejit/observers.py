@@ -1,0 +1,42 @@
+"""How a tool, such as a tuner, watches or redirects this process's builds and launches."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from cubejit.program import Binary, Program
+
+
+class Observer:
+    """Sees each build and launch inside `observing`. As it stands it changes nothing: override what you need."""
+
+    allows_simulation = True  # a tool that times kernels turns it off
+
+    def build(self, program: Program) -> Binary | None:
+        """Called for a program that has no binary yet. None lets this process compile it. It may raise."""
+        return None
+
+    def launch(self, program: Program, geometry: tuple, arguments: Sequence) -> bool:
+        """Called once the binary is loaded, with a geometry in plain values. False skips the launch."""
+        return True
+
+
+current: Observer | None = None  # for all threads, since a launch may come from one that the observed code started
+
+
+@contextmanager
+def observing(observer: Observer | None) -> Iterator[None]:
+    """Puts `observer` in place of the current one until the block ends. None hides the block from observation."""
+    global current
+    outer, current = current, observer
+    try:
+        yield
+    finally:
+        current = outer
+
+
+def may_launch(program: Program, geometry: tuple, arguments: Sequence) -> bool:
+    return current is None or current.launch(program, geometry, arguments)
+
+
+def may_simulate() -> bool:
+    return current is None or current.allows_simulation

@@ -1,0 +1,1 @@
+"""A call as data, its notation and its keys."""

@@ -1,0 +1,62 @@
+"""Moves Triton's compiles to the children that build. They fill Triton's own cache, which the launch then hits."""
+
+import io
+import pickle
+import sys
+from contextlib import suppress
+from functools import partial
+from importlib import import_module
+from typing import Any
+
+from cubefarm.compilers.builds import Builds
+from cubejit import CompileError
+from cubejit.program import digest_of
+
+
+def take_over(builds: Builds) -> None:
+    """Wraps the compiler itself: with a `jit_cache_hook` set, Triton fails on kernels that take a function."""
+    compiler: Any = import_module("triton.compiler")
+    compile_here = compiler.compile
+
+    def compile_elsewhere(source: Any, target: Any = None, options: Any = None, **rest: Any) -> Any:
+        if target and (request := _pickled((source, target, options))):
+            builds.require(digest_of(repr((source.hash(), target, options)).encode()), partial(_compile, request))
+        return compile_here(source, target, options, **rest)
+
+    compiler.compile = compile_elsewhere
+
+
+def exceeds_device(error: BaseException) -> bool:
+    return "triton" in sys.modules and isinstance(error, sys.modules["triton"].OutOfResources)
+
+
+def _compile(request: bytes) -> None:
+    try:
+        import_module("triton").compile(*pickle.loads(request))
+    except Exception as error:
+        raise CompileError("\n".join(map(str, filter(None, [error, error.__cause__])))) from None
+
+
+def _pickled(request: tuple) -> bytes | None:
+    """None if another process could not find the kernel, such as one made inside a function."""
+    file = io.BytesIO()
+    with suppress(pickle.PicklingError, TypeError, AttributeError):
+        _KernelPickler(file).dump(request)
+        return file.getvalue()
+    return None
+
+
+class _KernelPickler(pickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        if not isinstance(value, sys.modules["triton"].JITFunction):
+            return NotImplemented
+        if _kernel_named(value.__module__, value.__qualname__) is not value:
+            raise pickle.PicklingError(f"no module holds {value}")
+        return _kernel_named, (value.__module__, value.__qualname__)
+
+
+def _kernel_named(module: str, name: str) -> Any:
+    kernel = getattr(import_module(module), name, None)
+    while kernel is not None and not isinstance(kernel, sys.modules["triton"].JITFunction):
+        kernel = getattr(kernel, "fn", None)  # under autotune or heuristics
+    return kernel

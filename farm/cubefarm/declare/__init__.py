@@ -1,0 +1,1 @@
+"""Sets and tunables as a user declares them, and their fingerprints."""

@@ -1,0 +1,188 @@
+"""A tunable: one callable and the space of its configs."""
+
+import inspect
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cached_property, partial
+from typing import Any, NamedTuple
+
+from cubefarm.calls.keys import plain
+from cubefarm.calls.spec import leaves
+from cubefarm.errors import nearest
+from cubefarm.space import Config, Space, require_small
+from cubejit import Unsupported
+from cubejit.program import digest_of
+
+SpaceDescription = Mapping[str, Iterable] | Iterable[Mapping[str, Any]]
+_VARIADIC = inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD
+
+
+class Variant(NamedTuple):
+    """A tunable with one config, in plain values."""
+
+    tunable: str
+    config: Config
+
+    @property
+    def identity(self) -> str:
+        return repr((self.tunable, sorted(self.config.items())))
+
+    def mark(self, fingerprint: str, apart: bool = False) -> int:
+        """A short name for a fault of this variant of this code. `apart` if it shows only where equal sizes part."""
+        return int(digest_of(f"{self.identity} {fingerprint}{' apart' * apart}".encode())[:12], 16)
+
+    def __str__(self) -> str:
+        return self.tunable + "".join(f" {name}={value}" for name, value in self.config.items())
+
+
+class Planned:
+    """Makes its plan at the first call, and keeps it."""
+
+    def __init__(self, planner: Callable[..., Callable]) -> None:
+        self._planner = planner
+        self.run: Callable = self._plan_and_run
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.run(*args, **kwargs)
+
+    def _plan_and_run(self, /, *args: Any, **kwargs: Any) -> Any:
+        try:
+            plan = self._planner(*args, **kwargs)
+        except Unsupported as refusal:
+            plan = partial(_refuse, str(refusal))
+        if not callable(plan):
+            raise TypeError(f"a tunable with plans=True must return a function, not {type(plan).__name__}")
+        self.run = plan
+        return plan(*args, **kwargs)
+
+
+def _refuse(reason: str, /, *args: Any, **kwargs: Any) -> None:
+    raise Unsupported(reason)
+
+
+def parameters_of(function: Callable) -> tuple[Mapping[str, inspect.Parameter], bool]:
+    """The named parameters, and whether it takes any other keyword."""
+    try:
+        parameters = inspect.signature(function).parameters
+    except ValueError:  # some built-ins do not say
+        return {}, True
+    named = {name: parameter for name, parameter in parameters.items() if parameter.kind not in _VARIADIC}
+    return named, any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
+
+
+def refuse_options(owner: Callable, unknown: Mapping[str, Any]) -> None:
+    for name in unknown:
+        raise TypeError(f"{owner.__name__} has no option {name}{nearest(name, parameters_of(owner)[0])}")
+
+
+class Tunable:
+    """Configs are in plain values everywhere but in `real_config`, so that they can be stored and sent."""
+
+    def __init__(
+        self,
+        function: Callable,
+        name: str,
+        space: SpaceDescription | None,
+        where: Callable[..., Any] | None,
+        default: Mapping[str, Any] | None,
+        device: str | None,
+        depends: Sequence,
+        plans: bool,
+        exact: bool,
+    ) -> None:
+        self.function, self.name, self.device, self.depends = function, name, device, tuple(depends)
+        self.plans, self.exact = plans, exact
+        self._where, self._default = where, dict(default or {})
+        self._described: dict[str, Sequence] | list[Mapping[str, Any]]
+        if isinstance(space, Mapping):
+            self._described = {parameter: self._values(parameter, values) for parameter, values in space.items()}
+        else:
+            self._described = [{}] if space is None else list(space)
+        self._objects: dict[tuple[str, Any], Any] = {}  # by parameter and plain value
+        self._check()
+
+    @cached_property
+    def space(self) -> Space:
+        described = self._described
+        if isinstance(described, dict):
+            require_small(math.prod(map(len, described.values())))
+            lists = {name: [self._plain(name, value) for value in values] for name, values in described.items()}
+            return Space(lists, self._rule())
+        return Space(list(map(self.plain_config, described)), self._rule())
+
+    @cached_property
+    def default(self) -> Config:
+        if (first := self.space.first()) is None and not self._default:
+            raise ValueError(f"`where` of tunable {self.name} allows no config")
+        return (first or {}) | self.plain_config(self._default)
+
+    def code_in_space(self) -> list:
+        """The functions and classes behind the values in its space."""
+        self.default  # noqa: B018  (reads the space)
+        found = (leaf if callable(leaf) else type(leaf) for leaf in leaves(list(self._objects.values())))
+        return [code for code in dict.fromkeys(found) if getattr(code, "__module__", "") not in ("builtins", "numpy")]
+
+    def allows(self, config: Config) -> bool:
+        return config == self.default or config in self.space
+
+    def plain_config(self, config: Mapping[str, Any]) -> Config:
+        return {name: self._plain(name, value) for name, value in config.items()}
+
+    def real_config(self, config: Config) -> Config:
+        self.default  # noqa: B018  (reads the space)
+        return {name: self._real(name, value) for name, value in config.items()}
+
+    def bound(self, config: Config) -> Callable:
+        """What runs a variant. If the tunable plans, it serves only calls like the first that it is given."""
+        function = partial(self.function, **self.real_config(config)) if config else self.function
+        return Planned(function) if self.plans else function
+
+    def _plain(self, name: str, value: Any) -> Any:
+        stored = plain(value)
+        if stored is not value:
+            while self._objects.setdefault((name, repr(stored)), value) is not value and callable(value):
+                stored = f"{stored}'"  # lambdas share a name
+        return stored
+
+    def _real(self, name: str, value: Any) -> Any:
+        return self._objects.get((name, repr(value)), value) if self._objects else value
+
+    def _parameter_names(self) -> list[str]:
+        if isinstance(self._described, dict):
+            return list(self._described)
+        return list(dict.fromkeys(name for config in self._described for name in config))
+
+    def _rule(self) -> tuple[list[str], Callable[..., Any]] | None:
+        if not (where := self._where):
+            return None
+        named, takes_any = parameters_of(where)
+        names = [name for name in self._parameter_names() if takes_any or name in named]
+        if not self._objects and names == list(named) and all(p.kind < p.KEYWORD_ONLY for p in named.values()):
+            return names, where
+        return names, lambda *values: where(**{n: self._real(n, v) for n, v in zip(names, values, strict=True)})
+
+    def _values(self, parameter: str, values: Any) -> Sequence:
+        if isinstance(values, range) and values:  # it may be too long to list
+            return values
+        if isinstance(values, str) or not isinstance(values, Iterable) or not (listed := list(values)):
+            raise ValueError(f"in the space of tunable {self.name}, {parameter} needs a list of values, not {values!r}")
+        return sorted(listed, key=repr) if isinstance(values, (set, frozenset)) else listed
+
+    def _check(self) -> None:
+        if self.device not in (None, "cpu", "cuda"):
+            raise ValueError(f'the device of tunable {self.name} must be "cpu" or "cuda", not {self.device!r}')
+        if isinstance(self._described, list) and {isinstance(c, Mapping) for c in self._described} != {True}:
+            raise ValueError(f"the space of tunable {self.name} must be a dict of lists, or a list of dicts")
+        names = self._parameter_names()
+        accepted, takes_any = parameters_of(self.function)
+        needed = [n for n, p in parameters_of(self._where)[0].items() if p.default is p.empty] if self._where else []
+        for what, used, owner, known in (
+            ("its space", [] if takes_any else names, "the function", accepted),
+            ("`where`", needed, "its space", names),
+            ("`default`", self._default, "its space", names),
+        ):
+            for name in used:
+                if name not in known:
+                    raise ValueError(
+                        f"tunable {self.name}: {what} has {name}, but {owner} does not{nearest(name, known)}"
+                    )
