@@ -14,8 +14,8 @@ import pytest
 import cubejit as cj
 import cubeops
 from cubejit import observers
-from cubeops.matmuls import cublas, cuda_wgmma
-from cubeops.matmuls.gpu.job import Divisor, Job
+from cubeops.matmuls.cuda import cublas, wgmma
+from cubeops.matmuls.cuda.job import Divisor, Job
 from cubeops.matmuls.options import describe_call
 
 BF16, E4M3, E5M2 = ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2
@@ -293,7 +293,7 @@ def test_the_model_fills_the_multiprocessors():
     for m, k, n in (4096, 4096, 4096), (2048, 768, 768), (197, 3072, 768):
         problem, _, setting = describe_call(np.empty((m, k), BF16), np.empty((n, k), BF16).T, None, None, None, False)
         job = Job.of(problem, setting)
-        cubes = cuda_wgmma.cube_count(job, cuda_wgmma.ranked(job, setting.gpu, 2)[0])
+        cubes = wgmma.cube_count(job, wgmma.ranked(job, setting.gpu, 2)[0])
         assert cubes / -(-cubes // 132) > 0.7 * 132
 
 

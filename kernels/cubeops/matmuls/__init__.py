@@ -1,5 +1,1 @@
-"""cubeops.matmul. A family is a function from a problem, a number of threads and a config to a plan."""
-
-from cubeops.parts.families import Families
-
-families = Families(__name__)
+"""cubeops.matmul. A family plans a problem, given a number of threads or a GPU's setting, and a config."""

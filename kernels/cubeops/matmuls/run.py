@@ -10,15 +10,15 @@ import cubejit as cj
 from cubejit.arrays import Array
 from cubejit.cpu.host import threads
 from cubejit.dtypes import numpy_dtype
-from cubeops.matmuls import families
 from cubeops.matmuls.options import Setting, describe_call
 from cubeops.matmuls.problem import Problem
 from cubeops.parts.operands import as_array, is_plain
-from cubeops.parts.plans import Family, Plan, declined, for_any_arrays
+from cubeops.parts.plans import Plan, declined, for_any_arrays
 
 
 def planned(
-    family: Family,
+    family: Callable[..., Plan],
+    device: str,
     a: Array,
     b: Array,
     *,
@@ -29,7 +29,7 @@ def planned(
     **config: Any,
 ) -> Callable[..., Array]:
     problem, shape, setting = describe_call(a, b, out_dtype, scale_a, scale_b, tf32)
-    on_gpu = isinstance(families.hardware(family, a), cj.Gpu)
+    on_gpu = device == "cuda"
     plan = family(problem, setting, **config) if on_gpu else _cpu_plan(family, problem, setting, **config)
     name = problem.types[2].name
     general = for_any_arrays(plan, shape, name, as_array(a))
@@ -53,7 +53,9 @@ def planned(
     return run
 
 
-def _cpu_plan(family: Family, problem: Problem, setting: Setting, *, swap: bool = False, **config: Any) -> Plan:
+def _cpu_plan(
+    family: Callable[..., Plan], problem: Problem, setting: Setting, *, swap: bool = False, **config: Any
+) -> Plan:
     """With `swap`, the family computes the transpose of the result, as b.T @ a.T."""
     scales, sums = setting.scales, setting.sums
     is_direct = problem.accumulator is sums and not any(scales.kinds)

@@ -6,13 +6,15 @@ from typing import Any
 import cubefarm as cf
 import cubejit as cj
 from cubejit.arrays import Array
-from cubeops.matmuls import cpu_default, families
+from cubeops.matmuls.cpu import families as cpu
+from cubeops.matmuls.cuda import families as cuda
 from cubeops.matmuls.key import MatmulAutotuneKey
 from cubeops.matmuls.options import kind_of, types_of
 from cubeops.matmuls.problem import as_matrices, key_of
 from cubeops.matmuls.reference import inputs, reference
 from cubeops.matmuls.run import planned
 from cubeops.matmuls.vendor import product
+from cubeops.parts.families import Family
 from cubeops.parts.operands import Operand, as_array
 
 
@@ -28,7 +30,12 @@ def key(
     return (found, *kinds) if any(kinds) else found
 
 
+def _add(family: Family) -> None:
+    matmul.tunable(partial(planned, family.plan, family.device), plans=True, **family.options)
+
+
 matmul = cf.TunableSet("matmul", key=key, reference=reference, inputs=inputs)
-matmul.tunable(partial(planned, cpu_default.by_shape), name="cpu_default", device="cpu", plans=True)
+_add(cpu.DEFAULT)
 matmul.tunable(product, name="vendor")  # its place makes it the default on a GPU, and on a CPU with no compiler
-families.join(matmul, planned)
+for _family in (cuda.DEFAULT, *cpu.OTHERS, *cuda.OTHERS):
+    _add(_family)

@@ -9,7 +9,7 @@ import cubefarm as cf
 from cubejit import arrays
 from cubejit.arrays import Array
 from cubejit.dtypes import LONG_NAMES
-from cubeops.matmuls import cublas
+from cubeops.matmuls.cuda import cublas
 from cubeops.matmuls.options import describe_call
 from cubeops.matmuls.reference import reference
 from cubeops.parts.operands import as_array

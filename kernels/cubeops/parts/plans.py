@@ -14,7 +14,6 @@ from cubejit.arrays import Array, host_view
 from cubeops.parts.operands import as_array, as_result
 
 Plan = Callable[..., None]
-Family = Callable[..., Plan]
 
 
 def for_any_arrays(plan: Plan, shape: tuple[int, ...], dtype: str, like: Array) -> Callable[..., Array]:

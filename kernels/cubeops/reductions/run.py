@@ -7,19 +7,28 @@ from numpy import argsort, empty, ndarray
 
 import cubejit as cj
 from cubejit.arrays import Array
+from cubejit.cpu.host import threads
 from cubejit.dtypes import numpy_dtype
 from cubeops.parts.operands import Operand, as_array, is_plain
-from cubeops.parts.plans import Family, declined, for_any_arrays
-from cubeops.reductions import families
+from cubeops.parts.plans import Plan, declined, for_any_arrays
 from cubeops.reductions.problem import Problem, describe, place_in_memory
 
 
 def planned(
-    family: Family, x: Array, op: str, axis: int, *, acc_dtype: Any = None, out_dtype: Any = None, **config: Any
+    family: Callable[..., Plan],
+    device: str,
+    x: Array,
+    op: str,
+    axis: int,
+    *,
+    acc_dtype: Any = None,
+    out_dtype: Any = None,
+    **config: Any,
 ) -> Callable[..., Array]:
     array = as_array(x)
     problem, shape = describe(Operand.of(array), op, axis, acc_dtype, out_dtype)
-    hardware, name, restore = families.hardware(family, array), problem.reduction.output.name, None
+    hardware = cj.gpu_for(array) if device == "cuda" else threads()
+    name, restore = problem.reduction.output.name, None
     if not is_plain(x) or isinstance(hardware, cj.Gpu):
         general = for_any_arrays(family(problem, hardware, **config), shape, name, array)
         return lambda x, op, axis, **types: general(x)

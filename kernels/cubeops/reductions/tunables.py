@@ -6,8 +6,10 @@ from typing import Any
 import cubefarm as cf
 import cubejit as cj
 from cubejit.arrays import Array
+from cubeops.parts.families import Family
 from cubeops.parts.operands import Operand, array_module, as_array
-from cubeops.reductions import cpu_default, families
+from cubeops.reductions.cpu import families as cpu
+from cubeops.reductions.cuda import families as cuda
 from cubeops.reductions.key import ReduceAutotuneKey
 from cubeops.reductions.problem import describe
 from cubeops.reductions.run import planned
@@ -37,7 +39,12 @@ def inputs(x: Array, op: str, axis: int) -> tuple[Array, str, int]:
     return x, op, axis
 
 
+def _add(family: Family) -> None:
+    reduce.tunable(partial(planned, family.plan, family.device), plans=True, **family.options)
+
+
 reduce = cf.TunableSet("reduce", key=key, reference=reference, inputs=inputs, compare=cf.close(allow_zero=True))
-reduce.tunable(partial(planned, cpu_default.by_shape), name="cpu_default", device="cpu", plans=True)
+_add(cpu.DEFAULT)
 reduce.tunable(reduction, name="vendor")  # its place makes it the default on a GPU, and on a CPU with no compiler
-families.join(reduce, planned)
+for _family in (cuda.DEFAULT, *cpu.OTHERS, *cuda.OTHERS):
+    _add(_family)

@@ -1,0 +1,1 @@
+"""The GPU families of matmul, which families.py lists, and their parts."""

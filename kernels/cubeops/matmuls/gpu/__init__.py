@@ -1,1 +1,0 @@
-"""The parts from which the GPU families of matmul are built."""

@@ -1,0 +1,1 @@
+"""The CPU families of reduce, which families.py lists, and their parts."""

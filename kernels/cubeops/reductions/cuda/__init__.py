@@ -1,0 +1,1 @@
+"""The GPU families of reduce, which families.py lists, and their parts."""
