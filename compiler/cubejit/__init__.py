@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from cubejit import arrays, dtypes
 from cubejit.binaries import binary_for
+from cubejit.cpu.host import threads
 from cubejit.devices import Gpu, gpu_for, target_named
 from cubejit.errors import CompileError, KernelFault, MissingToolchain, Unsupported
 from cubejit.functions import function
@@ -23,7 +25,7 @@ from cubejit.ops.topology import *
 from cubejit.parameters import SequenceArg, comptime
 from cubejit.simulator import simulate
 from cubejit.source import Source
-from cubejit.target import Target
+from cubejit.target import MAX_CLUSTER, Target
 from cubejit.tensor_map import TensorMap, Tiles
 
 if TYPE_CHECKING:

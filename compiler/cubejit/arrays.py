@@ -12,8 +12,16 @@ import numpy as np
 
 from cubejit.dtypes import LONG_NAMES, MINIFLOATS, dtype_name, numpy_dtype
 
+__all__ = [
+    "Array", "allocator", "dense_strides", "empty", "gpu_of", "host_view", "host_viewer", "is_lazy", "library",
+    "pointer", "resolved", "strides", "torch_is_tracing",
+]  # fmt: skip
+
 Array = Any
 _ARRAY_CLASSES = {"numpy": "ndarray", "cupy": "ndarray", "torch": "Tensor"}
+# All of the address space as one buffer. It leaves out the first page, so that NumPy refuses a null pointer.
+_FIRST_ADDRESS = 4096
+_MEMORY = memoryview((ctypes.c_char * (1 << 62)).from_address(_FIRST_ADDRESS))
 
 
 @cache
@@ -57,12 +65,51 @@ def pointer_of(kind: Any) -> Callable[[Array], int]:
 
 
 def host_view(array: Array) -> np.ndarray:
-    """A plain NumPy array on the memory of a host array."""
+    """A plain NumPy array on the memory of a host array. That of a lazy view is a copy."""
     if library(array) != "torch":
         return np.asarray(array)
     if not (stand_in := _numpy_stand_in(array.dtype)):
-        return array.numpy(force=True)
-    return array.resolve_neg().view(stand_in[0]).numpy().view(stand_in[1])
+        return resolved(array).numpy(force=True)
+    return resolved(array).view(stand_in[0]).numpy().view(stand_in[1])
+
+
+def host_viewer(like: Array) -> Callable[[Array], np.ndarray]:
+    """A quicker `host_view`, for host tensors with the type, shape and strides of `like`, which it does not check.
+
+    A view does not keep its tensor alive, and takes no account of a lazy one.
+    """
+    shape, dtype, new = tuple(like.shape), numpy_dtype(dtype_name(like.dtype)), np.ndarray
+    if not like.numel():  # it has no address
+        return host_view
+    steps = tuple(stride * dtype.itemsize for stride in like.stride())
+    return lambda tensor: new(shape, dtype, _MEMORY, tensor.data_ptr() - _FIRST_ADDRESS, steps)
+
+
+def is_lazy(value: Any) -> bool:
+    """Whether it is a tensor that PyTorch conjugates or negates when it reads it, so that its memory misleads."""
+    return library(value) == "torch" and (value.is_conj() or value.is_neg())
+
+
+def resolved(array: Array) -> Array:
+    """The array itself, or for a lazy view a copy with the same strides whose memory holds its values."""
+    if not is_lazy(array):
+        return array
+    shape, steps = array.shape, array.stride()
+    span = 1 + sum((size - 1) * step for size, step in zip(shape, steps, strict=True))
+    memory = array.as_strided([span if array.numel() else 0], [1])
+    return memory.resolve_conj().resolve_neg().as_strided(shape, steps)
+
+
+def torch_is_tracing() -> bool:
+    """Whether PyTorch records or transforms this thread's operations now, and so would miss what a kernel does."""
+    torch = sys.modules.get("torch")
+    return torch is not None and (
+        torch.jit.is_tracing()
+        or torch._C._are_functorch_transforms_active()
+        or torch.autograd.forward_ad._current_level >= 0
+        or torch._C._len_torch_dispatch_stack() > 0
+        or torch._ops._len_torch_dispatch_stack_pre_dispatch() > 0
+    )
 
 
 @cache
@@ -87,6 +134,8 @@ def gpu_of(array: Array) -> int | None:
 
 def empty(shape: Sequence[int], dtype: str, like: Array) -> Array:
     """An uninitialised dense array from the library, allocator and device of `like`."""
+    if library(like) == "torch":
+        return like.new_empty(shape, dtype=getattr(sys.modules["torch"], LONG_NAMES[dtype]))
     return allocator(shape, dtype, like)()
 
 
@@ -95,7 +144,8 @@ def allocator(shape: Sequence[int], dtype: str, like: Array) -> Callable[[], Arr
     match library(like):
         case "torch":
             torch = sys.modules["torch"]
-            return partial(torch.empty, size=shape, dtype=getattr(torch, LONG_NAMES[dtype]), device=like.device)
+            model = torch.empty(0, dtype=getattr(torch, LONG_NAMES[dtype]), device=like.device)
+            return partial(model.new_empty, *shape or [()])  # PyTorch parses separate sizes fastest
         case "cupy":
             return partial(_cupy_empty, like.device, shape, numpy_dtype(dtype), dtype in MINIFLOATS)
     return partial(np.empty, shape, numpy_dtype(dtype))

@@ -7,6 +7,8 @@ import numpy as np
 
 from cubejit.errors import nearest
 
+__all__ = ["LONG_NAMES", "dtype_name", "numpy_dtype"]
+
 # NumPy and PyTorch agree on the long names.
 LONG_NAMES = {
     "bool": "bool",

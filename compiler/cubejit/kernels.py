@@ -73,6 +73,8 @@ def cpu_kernel(function: Callable) -> Kernel:
 class Launch:
     """A kernel with its geometry, scalars and comptime values. Call it with the tensors, in order."""
 
+    _precompiled: list[tuple] | None = None  # the kinds of tensor that `precompile` last had
+
     def __init__(self, kernel: Kernel, cubes: Sizes, units: Sizes, others: dict[str, Any], cluster: Sizes = 1) -> None:
         parameters, name = kernel._parameters, kernel._name
         self._kernel, self._others = kernel, parameters.defaults | others
@@ -116,6 +118,23 @@ class Launch:
             self.run(tensors)
 
     def run(self, given: Sequence[arrays.Array]) -> None:
+        program, launcher, tensors = self._prepare(given)
+        if observers.may_launch(program, (self.cubes, self.units), (*map(array_of, tensors), *self._scalars)):
+            repeat = launcher.launch(self.cubes, self._packed, tensors)
+            if not self._nested and TensorMap not in map(type, given):
+                self._direct = repeat
+                if repeat and not self._tiles:
+                    self._kernel._repeats[self._identity] = repeat
+
+    def precompile(self, *tensors: arrays.Array) -> None:
+        """Loads the binary that these tensors would run, and launches nothing. A sweep then ships that binary too."""
+        kinds = [(type(tensor), getattr(tensor, "dtype", None), getattr(tensor, "ndim", None)) for tensor in tensors]
+        if kinds != self._precompiled or observers.current:
+            observers.report_need(self._prepare(tensors)[0])
+            self._precompiled = kinds
+
+    def _prepare(self, given: Sequence[arrays.Array]) -> tuple[Program, Any, Sequence[Any]]:
+        """The program for these tensors, its launcher, and all the tensors that the launcher takes."""
         plain = tensors = self._with_tiles(given) if self._tiles else given
         types = self._types_of(tensors)
         if self._nested or self._kernel._parameters.maps:
@@ -131,12 +150,7 @@ class Launch:
             device = simulator.architecture
         key, launchers = (device, types, self._identity), self._kernel._launchers
         program, launcher = launchers.get(key) or launchers.setdefault(key, self._load(device, types))
-        if observers.may_launch(program, (self.cubes, self.units), (*plain, *self._scalars)):
-            repeat = launcher.launch(self.cubes, self._packed, tensors)
-            if not self._nested and TensorMap not in map(type, given):
-                self._direct = repeat
-                if repeat and not self._tiles:
-                    self._kernel._repeats[self._identity] = repeat
+        return program, launcher, tensors
 
     def program(self, target: str, *tensors: arrays.Array) -> Program:
         return self._specialized(target, self._types_of(self._with_tiles(tensors))).program

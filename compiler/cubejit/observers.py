@@ -19,6 +19,9 @@ class Observer:
         """Called once the binary is loaded, with a geometry in plain values. False skips the launch."""
         return True
 
+    def needs(self, program: Program) -> None:
+        """Called by `Launch.precompile`, once the binary is loaded: like calls may launch it, if not this one."""
+
 
 current: Observer | None = None  # for all threads, since a launch may come from one that the observed code started
 
@@ -36,6 +39,11 @@ def observing(observer: Observer | None) -> Iterator[None]:
 
 def may_launch(program: Program, geometry: tuple, arguments: Sequence) -> bool:
     return current is None or current.launch(program, geometry, arguments)
+
+
+def report_need(program: Program) -> None:
+    if current is not None:
+        current.needs(program)
 
 
 def may_simulate() -> bool:

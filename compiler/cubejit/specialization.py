@@ -40,6 +40,8 @@ class Specialization(NamedTuple):
 
     def host_view(self, tensor: TensorUse, array: arrays.Array) -> np.ndarray:
         """A NumPy array on the same memory, if the kernel can take it."""
+        if tensor.is_written and arrays.is_lazy(array):
+            raise TypeError(f"{self.name} writes to `{tensor.name}`, but that is a lazily conjugated or negated view")
         view = arrays.host_view(array)
         if tensor.is_written and not view.flags.writeable:
             raise ValueError(f"{self.name} writes to `{tensor.name}`, but that array is read-only")

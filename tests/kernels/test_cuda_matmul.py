@@ -13,7 +13,6 @@ import pytest
 
 import cubejit as cj
 import cubeops
-from cubejit import observers
 from cubeops.matmuls.cuda import cublas, wgmma
 from cubeops.matmuls.cuda.job import Divisor, Job
 from cubeops.matmuls.options import describe_call
@@ -236,15 +235,17 @@ def test_fitted_tilings(check):
 
 @pytest.fixture
 def programs(monkeypatch):
-    """What a variant would launch on an architecture."""
+    """What a sweep would ship for a variant on an architecture."""
 
     def launched(name, config, architecture, *args, **options):
         found = []
+
+        def note(launch, *tensors):
+            found.append(launch.program(architecture, *tensors))
+
         with monkeypatch.context() as patch, cj.simulate(architecture):
-            patch.setattr(
-                cj.Launch, "run", lambda launch, tensors: found.append(launch.program(architecture, *tensors))
-            )
-            patch.setattr(observers, "current", cj.Observer())
+            patch.setattr(cj.Launch, "__call__", note)
+            patch.setattr(cj.Launch, "precompile", note)
             TUNABLES[name].bound(config)(*args, **options)
         return found
 

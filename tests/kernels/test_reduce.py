@@ -144,7 +144,7 @@ def test_empty_axes_and_bad_arguments():
     x = np.ones((2, 0), "f4")
     for op in OPS[:3]:
         np.testing.assert_array_equal(cubeops.reduce(x, op, 1), getattr(np, op)(x, 1))
-    for op, axis, message in ("max", 1, "empty axis"), ("sum", 2, "out of bounds"), ("smu", 0, "did you mean sum"):
+    for op, axis, message in ("max", 1, "empty axis"), ("sum", 2, "out of bounds"), ("smu", 0, "it has sum, prod"):
         with pytest.raises(ValueError, match=message):
             cubeops.reduce(x, op, axis)
 

@@ -8,7 +8,6 @@ from numpy import empty, ndarray
 
 import cubejit as cj
 from cubejit.arrays import Array
-from cubejit.cpu.host import threads
 from cubejit.dtypes import numpy_dtype
 from cubeops.matmuls.options import Setting, describe_call
 from cubeops.matmuls.problem import Problem
@@ -60,7 +59,7 @@ def _cpu_plan(
     scales, sums = setting.scales, setting.sums
     is_direct = problem.accumulator is sums and not any(scales.kinds)
     plain = problem if is_direct else problem._replace(types=(*problem.types[:2], sums))
-    multiply = family(plain.transposed if swap else plain, threads(), **config)
+    multiply = family(plain.transposed if swap else plain, cj.threads(), **config)
     shapes = scales.of_arrays((-1, 1), (1, -1))
 
     def run(a: ndarray, b: ndarray, *others: ndarray) -> None:

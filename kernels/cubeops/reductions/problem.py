@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import cubejit as cj
-from cubefarm.errors import nearest
 from cubejit.arrays import dense_strides
 from cubeops.parts import axes
 from cubeops.parts.axes import Axis
@@ -42,9 +41,7 @@ class Problem(NamedTuple):
 def describe(x: Operand, op: str, axis: int, acc_dtype: Any, out_dtype: Any) -> tuple[Problem, tuple[int, ...]]:
     """The problem, and the shape of its dense result."""
     if op not in OPERATIONS:
-        raise ValueError(
-            f"reduce has no operation {op!r}; it has {', '.join(OPERATIONS)}{nearest(str(op), OPERATIONS)}"
-        )
+        raise ValueError(f"reduce has no operation {op!r}; it has {', '.join(OPERATIONS)}")
     shape, strides = list(x.shape or [1]), list(x.strides or [1])
     if not -len(shape) <= operator.index(axis) < len(shape):
         raise np.exceptions.AxisError(axis, len(x.shape))

@@ -7,7 +7,6 @@ from numpy import argsort, empty, ndarray
 
 import cubejit as cj
 from cubejit.arrays import Array
-from cubejit.cpu.host import threads
 from cubejit.dtypes import numpy_dtype
 from cubeops.parts.operands import Operand, as_array, is_plain
 from cubeops.parts.plans import Plan, declined, for_any_arrays
@@ -27,7 +26,7 @@ def planned(
 ) -> Callable[..., Array]:
     array = as_array(x)
     problem, shape = describe(Operand.of(array), op, axis, acc_dtype, out_dtype)
-    hardware = cj.gpu_for(array) if device == "cuda" else threads()
+    hardware = cj.gpu_for(array) if device == "cuda" else cj.threads()
     name, restore = problem.reduction.output.name, None
     if not is_plain(x) or isinstance(hardware, cj.Gpu):
         general = for_any_arrays(family(problem, hardware, **config), shape, name, array)

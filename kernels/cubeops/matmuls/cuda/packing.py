@@ -6,7 +6,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 import cubejit as cj
-from cubejit import arrays, observers
+from cubejit import arrays
 from cubejit.arrays import Array, dense_strides
 from cubejit.dtypes import dtype_name
 from cubeops.matmuls.cuda.job import CHUNK_BYTES, Divisor, Job, Side, ordered
@@ -45,12 +45,10 @@ def on_readable_operands(job: Job, bind: Callable[[Job], Plan]) -> Plan:
     wanted = [not is_readable(job, side) for side in job.sides]
     usual, pack = _plan(job, bind, wanted)
     on_copies = cache(lambda: _plan(job, bind, [True, True]))
-    has_copies = any(wanted)
 
     def run(first: Array, second: Array, *others: Array) -> None:
         try:
-            # With nothing to copy `pack` has no cubes, but a sweep then ships its binary for the key's other calls.
-            usual(*(pack(first, second) if has_copies or observers.current else (first, second)), *others)
+            usual(*pack(first, second), *others)
         except cj.Unsupported:  # like calls share a plan wherever their arrays start
             if not (arrays.pointer(first) | arrays.pointer(second)) % CHUNK_BYTES:
                 raise
@@ -67,6 +65,9 @@ def _plan(job: Job, bind: Callable[[Job], Plan], wanted: list[bool]) -> tuple[Pl
     launch = pack_operands.bind(cubes=cubes, units=_UNITS, k=job.k, copies=copies)
 
     def pack(*given: Array) -> list[Array]:
+        if not cubes:
+            launch.precompile(*given, *given)  # other calls of the key need copies
+            return list(given)
         rooms = [arrays.empty([size], dtype_name(x.dtype), like=x) for x, size in zip(given, sizes, strict=True)]
         launch(*given, *rooms)
         return [room if is_copy else x for room, x, is_copy in zip(rooms, given, wanted, strict=True)]

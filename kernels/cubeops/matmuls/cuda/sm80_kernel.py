@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import cubefarm as cf
 import cubejit as cj
-from cubejit.target import MAX_CLUSTER
 from cubeops.matmuls.cuda.cp_async import Loader, Stages
 from cubeops.matmuls.cuda.epilogue import Result, Sums
 from cubeops.matmuls.cuda.job import Job, Walk, ordered
@@ -40,7 +39,7 @@ def plan(problem: Problem, setting: Setting, pipeline: Pipeline) -> Plan:
     """The parts of k are the cubes of a cluster where that can be."""
     if setting.gpu.target.sm < 80:
         raise cj.Unsupported("needs sm_80 or later")
-    if pipeline.parts > (MAX_CLUSTER if setting.gpu.target.sm >= 90 else 1):
+    if pipeline.parts > (cj.MAX_CLUSTER if setting.gpu.target.sm >= 90 else 1):
         return in_two_passes(partial(plan, pipeline=pipeline._replace(parts=1)), problem, setting, pipeline.parts)
 
     k_bytes = ceil_div(problem.rough.k * problem.types[0].bytes, pipeline.parts * problem.parts)
