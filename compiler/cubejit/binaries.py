@@ -4,12 +4,15 @@ import json
 import os
 import re
 from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from functools import cache
 from pathlib import Path
 from types import ModuleType
 
 from cubejit import observers
 from cubejit.errors import CompileError
-from cubejit.program import Binary, Program, digest_of
+from cubejit.files import locked, write_whole
+from cubejit.program import Binary, Program, digest_of, digest_of_file
 
 # Each is asked for a program's digest before the disk is: binaries that came with an application.
 providers: list[Callable[[str], Binary | None]] = []
@@ -18,7 +21,21 @@ providers: list[Callable[[str], Binary | None]] = []
 def folder() -> Path:
     if chosen := os.environ.get("CUBEJIT_CACHE_DIR"):
         return Path(chosen).expanduser().absolute()
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "cubejit"
+    caches = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    return _folder_without_home() if caches.startswith("~") else Path(caches, "cubejit")
+
+
+@cache
+def _folder_without_home() -> Path:
+    """For a user whom the system does not know, as under `docker run --user`."""
+    import tempfile
+
+    path = Path(tempfile.gettempdir(), f"cubejit-{os.getuid()}")
+    path.mkdir(0o700, exist_ok=True)
+    status = path.lstat()
+    if status.st_uid != os.getuid() or status.st_mode & 0o022:  # others could put code there for us to load
+        return Path(tempfile.mkdtemp(prefix=f"{path.name}-"))
+    return path
 
 
 def toolchain(cuda: bool) -> ModuleType:
@@ -30,7 +47,7 @@ def toolchain(cuda: bool) -> ModuleType:
 def binary_for(program: Program) -> Binary:
     """The shipped, cached or newly compiled binary."""
     for provider in providers:
-        if binary := provider(program.digest):
+        if (binary := provider(program.digest)) and binary.is_current():
             return binary
     if binary := cached(program):
         return binary
@@ -40,47 +57,54 @@ def binary_for(program: Program) -> Binary:
 
 
 def cached(program: Program) -> Binary | None:
-    _, image_path, notes_path = _paths(program)
+    """None also if it is damaged, or if a file that it was built from has changed."""
     try:
-        notes, image = json.loads(notes_path.read_bytes()), image_path.read_bytes()
+        _, image_path, notes_path = _paths(program)
+        (digest, notes), image = notes_path.read_bytes().split(b"\n"), image_path.read_bytes()
     except (OSError, ValueError):
         return None
-    return Binary(image, notes["symbol"], notes["log"]) if notes["digest"] == digest_of(image) else None
+    if digest != digest_of(notes + image).encode():
+        return None
+    symbol, log, unlisted = json.loads(notes)
+    binary = Binary(image, symbol, log, tuple(map(tuple, unlisted)))
+    return binary if all(digest_of_file(path) == digest for path, digest in binary.unlisted) else None
 
 
 def store(program: Program, binary: Binary) -> None:
-    import tempfile
-
-    notes = json.dumps({"symbol": binary.symbol, "log": binary.log, "digest": digest_of(binary.image)})
-    folder().mkdir(parents=True, exist_ok=True)
-    contents = program.text.encode(errors="surrogateescape"), binary.image, notes.encode()
-    for path, content in zip(_paths(program), contents, strict=True):
-        with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as draft:
-            draft.write(content)
-        os.replace(draft.name, path)
+    """Raises OSError, and leaves no part of the binary behind, if the disk is full or read-only."""
+    notes = json.dumps([binary.symbol, binary.log, binary.unlisted]).encode()
+    signed_notes = digest_of(notes + binary.image).encode() + b"\n" + notes
+    paths, contents = _paths(program), (program.text.encode(errors="surrogateescape"), binary.image, signed_notes)
+    try:
+        for path, content in zip(paths, contents, strict=True):
+            write_whole(path, content, sync=False)  # the digest shows what a power cut did
+    except OSError:
+        for path in paths:
+            path.unlink(missing_ok=True)
+        raise
 
 
 def _build_once(program: Program) -> Binary:
-    from filelock import FileLock  # slow to import, and a warm cache never needs it
-
-    try:
-        folder().mkdir(parents=True, exist_ok=True)
-        with FileLock(folder() / "locks" / program.digest, poll_interval=0.005):
-            if not (binary := cached(program)):
-                binary = _build(program)
+    """A read-only or full disk costs the caching only."""
+    with ExitStack() as stack:
+        with suppress(OSError):
+            (locks := folder() / "locks").mkdir(parents=True, exist_ok=True)
+            stack.enter_context(locked(locks / program.digest))
+        if not (binary := cached(program)):
+            binary = _build(program)
+            with suppress(OSError):
                 store(program, binary)
-            return binary
-    except OSError:  # a read-only or full disk costs the caching only
-        return _build(program)
+        return binary
 
 
 def _build(program: Program) -> Binary:
-    if runtime := program.runtime:
-        binary = toolchain(cuda=False).build(program, (cached(runtime) or _build_once(runtime)).image)
+    if program.is_cuda:
+        binary = toolchain(cuda=True).build(program)
     else:
-        binary = toolchain(program.is_cuda).build(program)
-    for path, digest in program.headers:
-        if digest_of(Path(path).read_bytes()) != digest:
+        runtime = program.runtime and (cached(program.runtime) or _build_once(program.runtime)).image
+        binary = toolchain(cuda=False).build(program, runtime, folder() / "headers")
+    for path, digest in program.files:
+        if digest_of_file(path) != digest:
             raise CompileError(f"{path} was edited after this process read it; run again")
     return binary
 
@@ -89,5 +113,5 @@ def _paths(program: Program) -> list[Path]:
     version = toolchain(program.is_cuda).version()
     name = re.sub(r"\W+", "_", program.entry)[:60]
     stem = f"{name}-{program.target}-{digest_of((program.digest + version).encode())}"
-    suffixes = (".cu", ".cubin", ".json") if program.is_cuda else (".cpp", ".so", ".json")
+    suffixes = (".cu", ".cubin", ".notes") if program.is_cuda else (".cpp", ".so", ".notes")
     return [folder() / (stem + suffix) for suffix in suffixes]

@@ -19,6 +19,16 @@ int cuModuleLoadData(void** module, const char* image) { return *module = &conte
 int cuModuleGetFunction(void** function, void*, const char* symbol) { return *function = strdup(symbol), 0; }
 int cuFuncGetAttribute(int* value, int which, void*) { return *value = which == 0 ? 512 : 0, 0; }
 int cuFuncSetAttribute(void*, int which, int value) { return most_shared = value, which != 8; }
+int cuCtxGetDevice(int* device) { return *device = 0, 0; }
+int cuModuleGetGlobal(long* address, long* bytes, void*, const char*) { return *address = 64, *bytes = 8, 0; }
+
+// As in a real graph, a captured copy keeps the host's address, and reads it at each replay.
+static int is_capturing, copies;
+static const long* copied[8];
+void begin_capture() { is_capturing = 1; }
+int cuStreamIsCapturing(long, int* status) { return *status = is_capturing, 0; }
+int cuMemcpyHtoDAsync(long, const long* from, long, long) { return copied[copies++ % 8] = from, 0; }
+void replay() { printf("replayed %ld %ld\n", *copied[0], *copied[1]), fflush(stdout); }
 
 int cuLaunchKernel(char* function, unsigned x, unsigned y, unsigned z, unsigned units_x, unsigned units_y,
                    unsigned units_z, unsigned shared, long stream, long** parameters, void*) {

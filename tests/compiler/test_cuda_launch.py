@@ -4,6 +4,7 @@ import subprocess
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import cubejit as cj
 
@@ -43,7 +44,7 @@ attempt(lambda: copy.launch(x, 5, out, room=32000))
 attempt(lambda: copy.launch(x, 5, out, cubes=(1, 70000), units=64))
 source = cj.Source("user.cu", "user")
 source.launch(x, *map(np.int64, range(6)), grid=2, block=(4, 8), shared_bytes=16)
-attempt(lambda: source.launch(x, 1, grid=1, block=1))
+attempt(lambda: source.launch(x, np.int32(1), 2, 3, 4, 5, 6, grid=1, block=1))
 
 @cj.kernel
 def tiles(x: cj.TensorMap, others: cj.Sequence[cj.TensorMap], a: int, b: int):
@@ -71,6 +72,31 @@ bound(x, x), bound(images, x), bound(x, images)
 attempt(lambda: bound(x, out))
 print(cj.gpu_for(x).target.name, cj.gpu_for(x).multiprocessors)
 """
+CONSTANTS = """
+import ctypes
+import numpy as np
+import cubejit as cj
+
+source, driver = cj.Source("user.cu", "user"), ctypes.CDLL("libcuda.so.1")
+table = np.zeros(1, "i8")
+
+def launch(number):
+    table[0] = number
+    source.launch(None, *range(6), grid=0, block=1, constants={"table": table})
+
+driver.begin_capture(), launch(1), launch(2)
+table[0] = 3
+driver.replay()
+
+class Geometries(cj.Observer):
+    seen = set()
+    def launch(self, program, geometry, arguments):
+        self.seen.add(geometry)
+
+with cj.observing(Geometries()):
+    launch(1), launch(2), launch(1)
+print(len(Geometries.seen))
+"""
 EXPECTED = [
     "kernel_copy 2,3,1 64,1,1 shared=128 stream=77 2 3 1 5 1024 2052 9",
     "Unsupported copy needs `x` aligned to 16 bytes",
@@ -80,7 +106,7 @@ EXPECTED = [
     "Unsupported kernel_copy can have 100000 bytes of shared memory",
     "Unsupported a grid of (1, 70000, 1)",
     "user 2,1,1 4,8,1 shared=16 stream=77 1024 0 1 2 3 4 5",
-    "TypeError argument 2 of user is a builtins.int",
+    "TypeError argument 2 of user must be a Python number or np.int64",
     " box 32 2 shape 40 3 strides 176 steps 1 1 type 2 swizzle 3",
     " lower -2 -1 upper -3 0 channels 8 pixels 64 shape 8 6 5 2 strides 32 192 960 steps 1 2 1 1 type 2 swizzle 1",
     "kernel_tiles 4,1,1 1,1,1 shared=0 stream=77 4 1 1 8 9 1024 4096 maps 1024 5 4096",
@@ -105,9 +131,18 @@ def test_a_tensor_maps_axes_of_one_element_span_the_next():
     assert cj.TensorMap(row, (1, 8, 32), shape=(1, 1, 37), strides=(0, 1, 1)).byte_strides == (160, 160, 4)
 
 
-def test_launches_reach_the_driver(python, tmp_path):
+@pytest.fixture
+def with_driver(python, tmp_path):
     stand_in, library = Path(__file__).with_name("stand_in_libcuda.cpp"), tmp_path / "libcuda.so.1"
     subprocess.run(["g++", "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", stand_in, "-o", library], check=True)
     (tmp_path / "user.cu").write_text('extern "C" __global__ void user(float*, long, long, long, long, long, long) {}')
-    lines = python(SCRIPT, LD_LIBRARY_PATH=str(tmp_path)).splitlines()
+    return lambda script: python(script, LD_LIBRARY_PATH=str(tmp_path)).splitlines()
+
+
+def test_a_graph_replays_each_launchs_own_constants_and_an_observer_tells_them_apart(with_driver):
+    assert with_driver(CONSTANTS) == ["replayed 1 2", "2"]
+
+
+def test_launches_reach_the_driver(with_driver):
+    lines = with_driver(SCRIPT)
     assert [line[: len(start)] for line, start in zip(lines, EXPECTED, strict=True)] == EXPECTED

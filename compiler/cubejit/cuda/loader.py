@@ -7,6 +7,7 @@ from functools import partial
 
 import numpy as np
 
+from cubejit import arrays
 from cubejit.binaries import binary_for
 from cubejit.cuda import driver
 from cubejit.cuda.driver import check
@@ -22,7 +23,9 @@ class Function:
 
     def __init__(self, program: Program, gpu: int) -> None:
         binary = binary_for(program)
-        self.name, self.gpu, self._api = program.entry, gpu, driver.api()
+        self.name, self.gpu, self.cubin = program.entry, gpu, binary.image
+        self._api = driver.api()
+        self._captured: dict[bytes, np.ndarray] = {}  # the constants that graphs read at each replay, by content
         with driver.using(gpu):
             self._module = check(self._api.cuModuleLoadData(binary.image))
             self._handle = check(self._api.cuModuleGetFunction(self._module, binary.symbol.encode()))
@@ -58,18 +61,28 @@ class Function:
 
         return start
 
-    def set_constant(self, name: str, value: np.ndarray, stream: int) -> None:
+    def set_constant(self, name: str, value: arrays.Array, stream: int) -> None:
+        """`value` is a dense array: NumPy's, or one on a GPU."""
         with driver.using(self.gpu):
             status, address, size = self._api.cuModuleGetGlobal(self._module, name.encode())
-            if status:
-                raise ValueError(f"{self.name}'s file has no __constant__ named {name} ({status.name})")
-            if value.nbytes > size:
-                raise ValueError(f"the constant {name} holds {size} bytes, not {value.nbytes}")
+            check_constant(self.name, name, None if status else size, value.nbytes)
+            if type(value) is not np.ndarray:
+                check(self._api.cuMemcpyDtoDAsync(address, arrays.pointer(value), value.nbytes, stream))
+                return
+            if check(self._api.cuStreamIsCapturing(stream)):  # the graph keeps the address, and not the values
+                value = self._captured.setdefault(value.tobytes(), value.copy())
             check(self._api.cuMemcpyHtoDAsync(address, value.ctypes.data, value.nbytes, stream))
 
     def _attribute(self, name: str) -> int:
         which = getattr(self._api.CUfunction_attribute, f"CU_FUNC_ATTRIBUTE_{name}")
         return check(self._api.cuFuncGetAttribute(which, self._handle))
+
+
+def check_constant(kernel: str, name: str, size: int | None, given_bytes: int) -> None:
+    if size is None:
+        raise ValueError(f"{kernel}'s file has no __constant__ named {name}")
+    if given_bytes > size:
+        raise ValueError(f"the constant {name} holds {size} bytes, not {given_bytes}")
 
 
 _loaded: dict[tuple[str, int], Function] = {}

@@ -1,10 +1,12 @@
 """NVRTC: CUDA C++ to a cubin for any architecture. It needs no GPU and no driver."""
 
+import re
 from functools import cache
 from typing import Any
 
 from cubejit.errors import CompileError, MissingToolchain
 from cubejit.program import Binary, Program
+from cubejit.toolchains.cuda_headers import stand_ins
 
 # Without --no-cache NVRTC initialises the driver, and the process can no longer fork.
 _OPTIONS = ("--no-cache", "--ptxas-options=-v")
@@ -40,10 +42,13 @@ def toolkit_include_folders() -> tuple[str, ...]:
 
 def build(program: Program) -> Binary:
     nvrtc = _nvrtc()
-    folders = program.include_folders + (toolkit_include_folders() if program.path else ())
-    options = [f"-arch={program.target}", *_OPTIONS, *(f"-I{folder}" for folder in folders), *program.options]
+    folders = (*program.include_folders, *toolkit_include_folders()) if program.path else ()
+    headers = stand_ins(program) if program.path else {}
+    given = (re.sub(r"^-include", "--pre-include=", option) for option in program.compiler_options)
+    options = [f"-arch={program.target}", *_OPTIONS, *(f"-I{folder}" for folder in folders), *given]
     entry = program.entry.encode()
-    _, unit = nvrtc.nvrtcCreateProgram(program.text.encode(errors="surrogateescape"), b"cubejit.cu", 0, [], [])
+    text = program.text.encode(errors="surrogateescape")
+    _, unit = nvrtc.nvrtcCreateProgram(text, b"cubejit.cu", len(headers), list(headers.values()), list(headers))
 
     def read(size_of: Any, copy: Any) -> bytes:
         buffer = bytearray(size_of(unit)[1])

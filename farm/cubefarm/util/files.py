@@ -1,10 +1,10 @@
 """Reads a user's files, and writes ours."""
 
-import os
 import re
 from pathlib import Path
 
 from cubefarm.errors import BadInput, nearest
+from cubejit import files
 
 MAX_TEXT_BYTES = 32 << 20
 
@@ -37,15 +37,7 @@ def text_in(content: bytes) -> str | None:
 
 def write_whole(path: Path, content: bytes) -> None:
     """Readers see the old file or the new one, never a part."""
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
-    path.parent.mkdir(parents=True, exist_ok=True)
     try:
-        with draft.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
+        files.write_whole(path, content)
     except OSError as error:
         raise BadInput(f"{path} was not written: {error.strerror}") from None
-    finally:
-        draft.unlink(missing_ok=True)
