@@ -1,7 +1,7 @@
 """Has the compiler spell out the signature of a user's function, and checks a launch's arguments against it.
 
-A type is one letter: NumPy's for a number, "v" for void, "P" for a pointer and "!" for anything else. The code that is
-appended to the user's file takes reserved names, since the user's defines reach it.
+A type is one letter: NumPy's for a number, "v" for void, "P" for a pointer, "C" for a pointer to const and "!" for
+anything else. The code that is appended to the user's file takes reserved names, since the user's defines reach it.
 """
 
 import re
@@ -34,6 +34,7 @@ _TEMPLATES = """
 #line 1 "cubejit"
 template <class _T> struct cubejit_letter { static constexpr char is = __is_enum(_T) && sizeof(_T) == 4 ? 'i' : '!'; };
 template <class _T> struct cubejit_letter<_T*> { static constexpr char is = 'P'; };
+template <class _T> struct cubejit_letter<const _T*> { static constexpr char is = 'C'; };
 template <class _T> struct cubejit_pointee { static constexpr char is = '!'; };
 template <class _T> struct cubejit_pointee<const _T*> : cubejit_pointee<_T*> {};
 """ + "\n".join(
@@ -55,7 +56,10 @@ extern "C" __attribute__((visibility("default"))) const char* cubejit_export(voi
 # C has no templates, so a function with the same parameters asks each for its type.
 _C_EXPORT = """
 #line 1 "cubejit"
-#define CUBEJIT_REST(_x) (__builtin_classify_type(_Generic((__typeof__(_x)*)0, void*: 0, default: _x)) == 5 ? 'P' : '!')
+#define CUBEJIT_VALUE(_x) _Generic((__typeof__(_x)*)0, void*: 0, default: _x)
+#define CUBEJIT_IS_POINTER(_x) (__builtin_classify_type(CUBEJIT_VALUE(_x)) == 5)
+#define CUBEJIT_AS_VOID(_x) (1 ? __builtin_choose_expr(CUBEJIT_IS_POINTER(_x), CUBEJIT_VALUE(_x), 0) : (void*)1)
+#define CUBEJIT_REST(_x) (CUBEJIT_IS_POINTER(_x) ? _Generic(CUBEJIT_AS_VOID(_x), const void*: 'C', default: 'P') : '!')
 #define CUBEJIT_LETTER(_x) _Generic((__typeof__(((void)0, _x))*)0, %(letters)s, default: CUBEJIT_REST(_x))
 #define CUBEJIT_POINTEE(_x) _Generic(_x, %(pointees)s, default: '!')
 __attribute__((used)) static void cubejit_describe(%(parameters)s) {
@@ -112,7 +116,7 @@ def refusal(name: str, wanted: str, value: Any) -> TypeError:
     return TypeError(f"{name} must be {wanted}, not {given}")
 
 
-def pointer_converter(name: str, pointee: str, gpu: int | None) -> Callable[[Any], int]:
+def pointer_converter(name: str, letter: str, pointee: str, gpu: int | None) -> Callable[[Any], int]:
     """What checks the argument `name`, which must be None or an array on `gpu` or the host, and gives its address."""
     takes = _POINTEES.get(pointee)
 
@@ -122,6 +126,10 @@ def pointer_converter(name: str, pointee: str, gpu: int | None) -> Callable[[Any
         is_plain = gpu is None and type(value) is np.ndarray
         if not is_plain and (not arrays.library(value) or arrays.gpu_of(value) != gpu):
             raise refusal(name, "an array in host memory" if gpu is None else f"an array on GPU {gpu}", value)
+        if not is_plain and arrays.is_lazy(value):
+            raise TypeError(f"{name} is a lazy view: pass .resolve_conj().resolve_neg()")
+        if letter == "P" and isinstance(value, np.ndarray) and not value.flags.writeable:
+            raise ValueError(f"{name} is a read-only array, and its pointer is not const")
         if takes and _name_of(value.dtype) not in takes:
             raise Unsupported(f"{name} points to {takes[0]}, and the array is {_name_of(value.dtype)}")
         return arrays.pointer(value)

@@ -4,18 +4,17 @@ from __future__ import annotations
 
 import hashlib
 import itertools
-import math
-import operator
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple, overload
 
 import numpy as np
 
+from cubefarm.util.enumeration import Rule, all_allowed, first_allowed
+
 Config = dict[str, Any]
 Where = tuple[Sequence[str], Callable[..., object]]
 
-MAX_PRODUCT = 20_000_000
 ABSENT: Any = object()  # the value of a parameter in a listed config that lacks it
 
 
@@ -30,26 +29,25 @@ def identity(value: Any) -> Hashable:
     return type(value).__name__, value
 
 
-def require_small(combinations: int) -> None:
-    if combinations > MAX_PRODUCT:
-        raise ValueError(
-            f"the space has {combinations:,} combinations and the limit is {MAX_PRODUCT:,}: "
-            "drop values, or derive some parameters from the others"
-        )
-
-
 class Parameter:
     """A name and its distinct values. A value's code is its position."""
 
     def __init__(self, name: str, values: Iterable[Any]) -> None:
         self.name = name
-        self.values: list[Any] = []
         self._codes: dict[Hashable, int] = {}
+        if isinstance(values, range):  # it may be too long to list
+            self.values: Sequence[Any] = values
+            return
+        distinct: dict[Hashable, Any] = {}
         for value in values:
-            if self._codes.setdefault(identity(value), len(self.values)) == len(self.values):
-                self.values.append(value)
+            distinct.setdefault(identity(value), value)
+        self.values = list(distinct.values())
+        self._codes = {key: code for code, key in enumerate(distinct)}
 
     def code(self, value: Any) -> int | None:
+        if isinstance(self.values, range):
+            is_whole = type(value) is int or isinstance(value, np.integer)
+            return self.values.index(int(value)) if is_whole and int(value) in self.values else None
         return self._codes.get(identity(value))
 
 
@@ -65,34 +63,29 @@ class Table(NamedTuple):
 class Space(Sequence[Config]):
     """The allowed configs of a dict of value lists (the last name varies fastest) or of a list of configs.
 
-    `where` is `(names, predicate)`, and the predicate takes those parameters positionally. A listed config that
-    lacks one of them is allowed. Only `first` and `in` answer without enumerating.
+    `where` is `(names, predicate)`, or a list of such pairs, and a predicate takes its parameters positionally. It
+    allows a listed config that lacks one of them. Only `first` and `in` answer without enumerating.
     """
 
-    def __init__(self, description: Mapping[str, Sequence[Any]] | Sequence[Config], where: Where | None = None) -> None:
-        self._where = where
+    def __init__(
+        self, description: Mapping[str, Sequence[Any]] | Sequence[Config], where: Where | list[Where] | None = None
+    ) -> None:
+        self._where: list[Any] = [where] if where and callable(where[-1]) else list(where or ())
         self._lists: Mapping[str, Sequence[Any]] | None = None
         self._listed: Sequence[Config] = ()
         if not isinstance(description, Mapping):
             self._listed = description
             return
         self._lists = dict(description)
-        require_small(math.prod(map(len, description.values())))
-        if unknown := [name for name in (where[0] if where else ()) if name not in description]:
+        if unknown := [name for names, _ in self._where for name in names if name not in description]:
             raise ValueError(f"`where` takes {', '.join(unknown)}, but the space has only {', '.join(description)}")
 
     def first(self) -> Config | None:
         """The first allowed config, or None if there is none."""
         if self._grid is None:
             return next((dict(config) for config in self._listed if self._allows(config)), None)
-        if not all(parameter.values for parameter in self._grid):
-            return None
-        ruled = self._ruled()
-        for values, allowed in zip(itertools.product(*(p.values for p in ruled)), self._verdicts(), strict=True):
-            if allowed:
-                chosen = {parameter.name: value for parameter, value in zip(ruled, values, strict=True)}
-                return {parameter.name: parameter.values[0] for parameter in self._grid} | chosen
-        return None
+        values = first_allowed([parameter.values for parameter in self._grid], self._rules())
+        return None if values is None else {p.name: value for p, value in zip(self._grid, values, strict=True)}
 
     def __contains__(self, config: object) -> bool:
         if not isinstance(config, Mapping):
@@ -170,35 +163,16 @@ class Space(Sequence[Config]):
     def _table(self) -> Table:
         if self._grid is None:
             return _tabulate([c for c in self._listed if self._allows(c)] if self._where else self._listed)
-        ruled = self._ruled()
-        shape = [len(parameter.values) for parameter in self._grid]
-        ruled_shape = [len(parameter.values) if parameter in ruled else 1 for parameter in self._grid]
-        allowed = np.broadcast_to(np.fromiter(self._verdicts(), bool).reshape(ruled_shape), shape).ravel()
-        codes = np.empty((np.count_nonzero(allowed), len(shape)), _code_type(self._grid))
-        for axis, size in enumerate(shape if len(codes) else ()):
-            run = np.arange(size, dtype=codes.dtype).repeat(math.prod(shape[axis + 1 :]))
-            codes[:, axis] = np.tile(run, math.prod(shape[:axis]))[allowed]
+        codes = all_allowed([parameter.values for parameter in self._grid], self._rules(), _code_type(self._grid))
         return Table(self._grid, codes, _as_keys(codes), None)
 
     def _allows(self, config: Mapping[str, Any]) -> bool:
-        if self._where is None:
-            return True
-        names, predicate = self._where
-        return any(name not in config for name in names) or bool(predicate(*(config[name] for name in names)))
+        applicable = (rule for rule in self._where if all(name in config for name in rule[0]))
+        return all(predicate(*(config[name] for name in names)) for names, predicate in applicable)
 
-    def _ruled(self) -> list[Parameter]:
-        """The grid's parameters that `where` names, in the grid's order."""
-        return [parameter for parameter in self._grid or () if self._where and parameter.name in self._where[0]]
-
-    def _verdicts(self) -> Iterator[bool]:
-        """What `where` says of each combination of the parameters that it names."""
-        names, predicate = self._where or ((), lambda: True)
-        ruled = self._ruled()
-        places = [[parameter.name for parameter in ruled].index(name) for name in names]
-        combinations: Iterator[tuple] = itertools.product(*(parameter.values for parameter in ruled))
-        if places != sorted(places):
-            combinations = map(operator.itemgetter(*places), combinations)
-        return map(bool, itertools.starmap(predicate, combinations))
+    def _rules(self) -> list[Rule]:
+        axes = list(self._lists or ())
+        return [Rule(tuple(map(axes.index, names)), predicate) for names, predicate in self._where]
 
 
 def _tabulate(configs: Sequence[Config]) -> Table:

@@ -123,6 +123,22 @@ def test_a_c_file_is_compiled_as_c_and_its_signature_is_checked(tmp_path):
         cj.Source(path, "absent").launch(defines=defines)
 
 
+@pytest.mark.parametrize("language", ["c", "c++"])
+def test_a_read_only_array_may_go_only_to_a_const_pointer(language):
+    text = "void copy(void* to, const float* from) { *(float*)to = *from; }"
+    copy, frozen = cj.Source.from_text(text, "copy", language=language), np.frombuffer(bytes(4), "f4")
+    copy.launch(out := np.ones(1, "f4"), frozen)
+    assert out[0] == 0
+    with pytest.raises(ValueError, match="argument 1 of copy is a read-only array"):
+        copy.launch(frozen, out)
+
+
+def test_a_tensor_whose_memory_holds_its_conjugate_is_refused():
+    view = pytest.importorskip("torch", reason="needs PyTorch").tensor([1j]).conj()
+    with pytest.raises(TypeError, match="lazy view"):
+        cj.Source.from_text("void f(const float*) {}", "f").launch(view)
+
+
 def test_options_may_differ_from_launch_to_launch():
     source = cj.Source.from_text("int f() {\n#ifdef __OPTIMIZE__\nreturn N;\n#endif\nreturn 0; }", "f", "-DN=7")
     assert [source.launch(options=options) for options in (["-O0"], "-O2", (), "-U N -D N=8")] == [0, 7, 7, 8]

@@ -1,10 +1,12 @@
 import itertools
+import random
 import subprocess
 import sys
 
 import numpy as np
 import pytest
 
+import cubefarm as cf
 from cubefarm.space import Space
 
 GRID = {"block": [256, 128, 64], "mode": ["a", None], "rows": [4, 2, 1]}
@@ -80,9 +82,50 @@ def test_a_parameter_may_have_more_values_than_a_byte_holds():
 
 def test_bad_descriptions_are_refused_at_once():
     with pytest.raises(ValueError, match=r"100,000,000 .* 20,000,000"):
-        Space(dict.fromkeys("abcdefgh", range(10)))
+        len(Space(dict.fromkeys("abcdefgh", range(10))))
+    with pytest.raises(ValueError, match=r"1,000,000,000 .* a list of predicates"):
+        len(Space(dict.fromkeys("abc", range(1000)), ("abc", max)))
     with pytest.raises(ValueError, match="takes blok"):
         Space(GRID, (["blok"], bool))
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_several_rules_allow_what_a_filter_of_the_product_does(seed):
+    rng = random.Random(seed)
+    grid = {name: rng.sample(range(9), rng.randint(1, 4)) for name in "abcde"}
+
+    def rule(salt):
+        return rng.sample("abcde", rng.randint(0, 3)), lambda *values: hash((salt, *values)) % 5
+
+    rules = [rule(rng.randrange(99)) for _ in range(rng.randint(1, 5))]
+    product = [dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values())]
+    allowed = [config for config in product if all(test(*map(config.get, names)) for names, test in rules)]
+    space = Space(grid, rules)
+    assert space.first() == next(iter(allowed), None)
+    assert [config for config in product if config in space] == allowed == list(space)
+    assert list(map(space.index, allowed)) == list(range(len(allowed)))
+
+
+def test_a_list_of_predicates_prunes_a_product_that_could_not_be_listed():
+    op, names = cf.TunableSet("op"), "abcdefghijkl"
+    where = [
+        lambda a: a > 0,
+        lambda k, a: k % a == 0 and k // a == 9,  # it fails if it sees what the first refused
+        lambda b, c, d: b == c == d,
+        lambda e, f, g, h: e == f == g == h,
+        lambda h, i, j: i + j == 9 and h < 10,
+    ]
+    op.tunable(lambda x, **config: config, name="t", space=dict.fromkeys(names, range(10)), where=where)
+    assert op(0) == dict.fromkeys(names, 0) | {"a": 1, "j": 9, "k": 9}
+    assert len(op.tunables["t"].space) == 10**4
+
+
+def test_an_untuned_call_never_searches_a_huge_space_that_it_need_not():
+    op, asked = cf.TunableSet("op"), []
+    huge = {"space": dict.fromkeys("ab", range(10**12)), "where": lambda a, b: asked.append(a)}
+    op.tunable(lambda x, a, b: a + b, name="stated", default={"b": 5, "a": 10**11}, **huge)
+    assert op(0) == 10**11 + 5
+    assert not asked
 
 
 def test_the_digest_depends_on_the_allowed_configs_alone():

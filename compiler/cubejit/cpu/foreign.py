@@ -14,6 +14,7 @@ from cubejit.signatures import LETTERS, number_converter, pointer_converter
 _CTYPES: dict[str, Any] = {
     "v": None,
     "P": ctypes.c_void_p,
+    "C": ctypes.c_void_p,
     **{letter: np.ctypeslib.as_ctypes_type(np.dtype(letter)) for letter in LETTERS.values() if letter != "v"},
 }
 
@@ -32,8 +33,10 @@ class Function:
         self._converters: list[Callable] = []
         for position, (letter, pointee) in enumerate(zip(letters[1:], pointees, strict=True), 1):
             name = f"argument {position} of {self._name}"
-            convert = pointer_converter(name, pointee, None) if letter == "P" else number_converter(name, letter)
-            self._converters.append(convert)
+            if letter in "PC":
+                self._converters.append(pointer_converter(name, letter, pointee, None))
+            else:
+                self._converters.append(number_converter(name, letter))
 
     def __call__(self, arguments: Sequence) -> Any:
         if len(arguments) != len(self._converters):

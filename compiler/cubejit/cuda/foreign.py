@@ -35,16 +35,14 @@ class Signature:
 
 
 def _packer(name: str, letter: str, pointee: str, size: int, gpu: int | None) -> Callable[[Any], bytes]:
-    if letter == "P":
-        return _pointer_packer(name, pointee, gpu)
+    if letter in "PC":
+        return _pointer_packer(pointer_converter(name, letter, pointee, gpu))
     if letter == "!":
         return _struct_packer(name, size)
     return _number_packer(name, letter)
 
 
-def _pointer_packer(name: str, pointee: str, gpu: int | None) -> Callable[[Any], bytes]:
-    address = pointer_converter(name, pointee, gpu)
-
+def _pointer_packer(address: Callable[[Any], int]) -> Callable[[Any], bytes]:
     def pack(value: Any) -> bytes:
         if type(value) is np.uint64:  # an address that the caller took itself
             return value.tobytes()

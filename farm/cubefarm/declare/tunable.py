@@ -1,7 +1,6 @@
 """A tunable: one callable and the space of its configs."""
 
 import inspect
-import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any, NamedTuple
@@ -9,11 +8,12 @@ from typing import Any, NamedTuple
 from cubefarm.calls.keys import plain
 from cubefarm.calls.spec import leaves
 from cubefarm.errors import nearest
-from cubefarm.space import Config, Space, require_small
+from cubefarm.space import Config, Space, Where
 from cubejit import Unsupported
 from cubejit.program import digest_of
 
 SpaceDescription = Mapping[str, Iterable] | Iterable[Mapping[str, Any]]
+Predicates = Callable[..., Any] | Sequence[Callable[..., Any]]
 _VARIADIC = inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD
 
 
@@ -83,7 +83,7 @@ class Tunable:
         function: Callable,
         name: str,
         space: SpaceDescription | None,
-        where: Callable[..., Any] | None,
+        where: Predicates | None,
         default: Mapping[str, Any] | None,
         device: str | None,
         depends: Sequence,
@@ -92,7 +92,8 @@ class Tunable:
     ) -> None:
         self.function, self.name, self.device, self.depends = function, name, device, tuple(depends)
         self.plans, self.exact = plans, exact
-        self._where, self._default = where, dict(default or {})
+        self._where = list(where) if isinstance(where, (list, tuple)) else [where] if where else []
+        self._default = dict(default or {})
         self._described: dict[str, Sequence] | list[Mapping[str, Any]]
         if isinstance(space, Mapping):
             self._described = {parameter: self._values(parameter, values) for parameter, values in space.items()}
@@ -105,31 +106,33 @@ class Tunable:
     def space(self) -> Space:
         described = self._described
         if isinstance(described, dict):
-            require_small(math.prod(map(len, described.values())))
-            lists = {name: [self._plain(name, value) for value in values] for name, values in described.items()}
-            return Space(lists, self._rule())
-        return Space(list(map(self.plain_config, described)), self._rule())
+            lists = {name: self._plain_values(name, values) for name, values in described.items()}
+            return Space(lists, list(map(self._rule, self._where)))
+        return Space(list(map(self.plain_config, described)), list(map(self._rule, self._where)))
 
     @cached_property
     def default(self) -> Config:
-        if (first := self.space.first()) is None and not self._default:
+        space = self.space  # first, since it names the objects
+        if self._default and self._default.keys() == set(self._parameter_names()):
+            return self.plain_config({name: self._default[name] for name in self._parameter_names()})
+        if (first := space.first()) is None and not self._default:
             raise ValueError(f"`where` of tunable {self.name} allows no config")
         return (first or {}) | self.plain_config(self._default)
 
     def code_in_space(self) -> list:
         """The functions and classes behind the values in its space."""
-        self.default  # noqa: B018  (reads the space)
+        self.space  # noqa: B018  (names the objects)
         found = (leaf if callable(leaf) else type(leaf) for leaf in leaves(list(self._objects.values())))
         return [code for code in dict.fromkeys(found) if getattr(code, "__module__", "") not in ("builtins", "numpy")]
 
     def allows(self, config: Config) -> bool:
-        return config == self.default or config in self.space
+        return config in self.space or (bool(self._default) and config == self.default)
 
     def plain_config(self, config: Mapping[str, Any]) -> Config:
         return {name: self._plain(name, value) for name, value in config.items()}
 
     def real_config(self, config: Config) -> Config:
-        self.default  # noqa: B018  (reads the space)
+        self.space  # noqa: B018  (names the objects)
         return {name: self._real(name, value) for name, value in config.items()}
 
     def bound(self, config: Config) -> Callable:
@@ -144,6 +147,9 @@ class Tunable:
                 stored = f"{stored}'"  # lambdas share a name
         return stored
 
+    def _plain_values(self, name: str, values: Sequence) -> Sequence:
+        return values if isinstance(values, range) else [self._plain(name, value) for value in values]
+
     def _real(self, name: str, value: Any) -> Any:
         return self._objects.get((name, repr(value)), value) if self._objects else value
 
@@ -152,13 +158,11 @@ class Tunable:
             return list(self._described)
         return list(dict.fromkeys(name for config in self._described for name in config))
 
-    def _rule(self) -> tuple[list[str], Callable[..., Any]] | None:
-        if not (where := self._where):
-            return None
+    def _rule(self, where: Callable[..., Any]) -> Where:
         named, takes_any = parameters_of(where)
         names = [name for name in self._parameter_names() if takes_any or name in named]
-        if not self._objects and names == list(named) and all(p.kind < p.KEYWORD_ONLY for p in named.values()):
-            return names, where
+        if not self._objects and set(names) == set(named) and all(p.kind < p.KEYWORD_ONLY for p in named.values()):
+            return list(named), where
         return names, lambda *values: where(**{n: self._real(n, v) for n, v in zip(names, values, strict=True)})
 
     def _values(self, parameter: str, values: Any) -> Sequence:
@@ -175,7 +179,9 @@ class Tunable:
             raise ValueError(f"the space of tunable {self.name} must be a dict of lists, or a list of dicts")
         names = self._parameter_names()
         accepted, takes_any = parameters_of(self.function)
-        needed = [n for n, p in parameters_of(self._where)[0].items() if p.default is p.empty] if self._where else []
+        if not all(map(callable, self._where)):
+            raise ValueError(f"`where` of tunable {self.name} must be a function, or a list of functions")
+        needed = [n for where in self._where for n, p in parameters_of(where)[0].items() if p.default is p.empty]
         for what, used, owner, known in (
             ("its space", [] if takes_any else names, "the function", accepted),
             ("`where`", needed, "its space", names),

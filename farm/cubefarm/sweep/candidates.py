@@ -29,6 +29,8 @@ class Candidates:
     def of(cls, tunables: TunableSet, kind: str, skip: tuple[str, ...]) -> "Candidates":
         defaults = tuple(variant for variant in tunables.defaults(kind) if variant.tunable not in skip)
         spaces = {name: tunables.tunables[name].space for name, _ in defaults}
+        for space in spaces.values():
+            len(space)  # one that is past the limit is refused here, before anything runs
         fingerprints = {name: tunables.fingerprint(name) for name in spaces}
         exact = frozenset(name for name in spaces if tunables.tunables[name].exact)
         return cls(tunables, spaces, fingerprints, defaults, oracles_of(tunables, kind), exact)
