@@ -13,8 +13,8 @@ import numpy as np
 from cubejit.dtypes import LONG_NAMES, MINIFLOATS, dtype_name, numpy_dtype
 
 __all__ = [
-    "Array", "allocator", "dense_strides", "empty", "gpu_of", "host_view", "host_viewer", "is_lazy", "library",
-    "pointer", "resolved", "strides", "torch_is_tracing",
+    "Array", "allocator", "converted", "dense_strides", "empty", "gpu_of", "host_view", "host_viewer", "is_lazy",
+    "library", "pointer", "resolved", "strides", "torch_is_tracing",
 ]  # fmt: skip
 
 Array = Any
@@ -145,7 +145,8 @@ def allocator(shape: Sequence[int], dtype: str, like: Array) -> Callable[[], Arr
         case "torch":
             torch = sys.modules["torch"]
             model = torch.empty(0, dtype=getattr(torch, LONG_NAMES[dtype]), device=like.device)
-            return partial(model.new_empty, *shape or [()])  # PyTorch parses separate sizes fastest
+            # PyTorch parses separate sizes faster than a tuple.
+            return partial(model.new_empty, *shape) if shape else partial(model.new_empty, ())
         case "cupy":
             return partial(_cupy_empty, like.device, shape, numpy_dtype(dtype), dtype in MINIFLOATS)
     return partial(np.empty, shape, numpy_dtype(dtype))
@@ -156,6 +157,17 @@ def _cupy_empty(device: Any, shape: Sequence[int], dtype: np.dtype, is_minifloat
     with device:
         new = sys.modules["cupy"].ndarray
         return new(shape, np.uint8).view(dtype) if is_minifloat else new(shape, dtype)
+
+
+def converted(array: Array, dtype: str) -> Array:
+    """Its values in another type, by its own library. An array of that type is returned as it is."""
+    if library(array) == "torch":
+        return array.to(getattr(sys.modules["torch"], LONG_NAMES[dtype]))
+    if library(array) == "cupy" and dtype_name(array.dtype) in MINIFLOATS and dtype not in MINIFLOATS:
+        values = np.arange(256, dtype=np.uint8).view(array.dtype).astype(numpy_dtype(dtype))  # CuPy converts none
+        with array.device:
+            return sys.modules["cupy"].asarray(values)[array.view(np.uint8)]
+    return array.astype(numpy_dtype(dtype), copy=False)
 
 
 def current_stream(array: Array) -> int:

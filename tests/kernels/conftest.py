@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import cubejit as cj
-from cubejit import arrays, observers
+from cubejit import arrays
 from cubejit.cpu import host
 
 
@@ -10,21 +10,54 @@ from cubejit.cpu import host
 def results(request):
     """Each tunable's result for a call, by variant. It takes the last config of each, or on a GPU all of them.
 
-    The CPU declines the CUDA kernels that need a GPU's own operations.
+    The CPU declines the CUDA kernels that need a GPU's own operations. Some family besides the default must run.
     """
     kind, on_gpu = request.param.split()[0], request.param == "cuda"
 
     def run(tunables, *args, every_config=on_gpu, **kwargs):
         found, args = {}, [_on_gpu(arg) if on_gpu and arrays.library(arg) else arg for arg in args]
         for name, tunable in tunables.tunables.items():
-            for config in list(tunable.space)[0 if every_config else -1 :] if tunable.device in (kind, None) else []:
+            if tunable.device not in (kind, None):
+                continue
+            configs = list(tunable.space)
+            for config in configs if every_config else configs[-1:]:
                 try:
                     result = tunable.bound(config)(*args, **kwargs)
-                    found[f"{name} {config}"] = result.get() if on_gpu else result
                 except cj.Unsupported:
-                    assert not name.endswith("default") or kind != request.param
+                    continue
+                found[f"{name} {config}"] = result.get() if on_gpu else result
+        ran = {variant.split()[0] for variant in found}
+        assert ran - {"vendor", f"{kind}_default"}
+        assert f"{kind}_default" in ran or kind != request.param
         return found
 
+    return run
+
+
+@pytest.fixture
+def by_default(monkeypatch):
+    """Runs a call on `cpu_default`. Returns the result, and each kernel that was bound with its arguments, by name.
+
+    The fields of a struct count as arguments, so a test can assert that the path which it names was taken.
+    """
+    bind, kernels = cj.Kernel.bind, {}
+
+    def flattened(arguments):
+        found = dict(arguments)
+        for value in arguments.values():
+            if hasattr(value, "_asdict"):
+                found = flattened(value._asdict()) | found
+        return found
+
+    def noting(kernel, **arguments):
+        kernels[kernel.__name__] = flattened(arguments)
+        return bind(kernel, **arguments)
+
+    def run(tunables, *args):
+        kernels.clear()
+        return tunables.tunables["cpu_default"].bound({})(*args), dict(kernels)
+
+    monkeypatch.setattr(cj.Kernel, "bind", noting)
     return run
 
 
@@ -49,14 +82,13 @@ def cubins(monkeypatch):
     """Makes each launch compile for three architectures in place of running. Returns the images by architecture."""
     images = {}
 
-    def compile_for_all(launch, tensors):
+    def compile_for_all(launch, *tensors):
         for target in ("sm_80", "sm_90a", "sm_120a"):
             binary = cj.binary_for(launch.program(target, *tensors))
             assert " 0 bytes spill stores" in binary.log
             images.setdefault(target, []).append(binary.image)
 
-    monkeypatch.setattr(cj.Launch, "run", compile_for_all)
-    monkeypatch.setattr(observers, "current", cj.Observer())
+    monkeypatch.setattr(cj.Launch, "__call__", compile_for_all)
     return images
 
 

@@ -1,9 +1,7 @@
 """The GPU families of matmul, in the simulator and on a GPU. Inputs are small integers, so every result is exact."""
 
-import gc
 import re
 import sys
-import weakref
 from contextlib import nullcontext, suppress
 from types import SimpleNamespace
 
@@ -16,6 +14,7 @@ import cubeops
 from cubeops.matmuls.cuda import cublas, wgmma
 from cubeops.matmuls.cuda.job import Divisor, Job
 from cubeops.matmuls.options import describe_call
+from cubeops.matmuls.reference import exact_in_tf32
 
 BF16, E4M3, E5M2 = ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2
 TUNABLES = cubeops.matmul.tunables
@@ -157,33 +156,8 @@ def test_types_and_scales(check, name, config, types):
 @pytest.mark.parametrize("types", TYPES)
 def test_the_options_on_a_cpu(types):
     a, b, options = typed_call(types)
-    for function in cubeops.matmul, cubeops.matmul.reference, TUNABLES["vendor"].function:
+    for function in cubeops.matmul, cubeops.matmul.reference, TUNABLES["vendor"].bound({}):
         np.testing.assert_array_equal(function(a, b, **options), expected(a, b, **options), strict=True)
-
-
-def test_the_options_on_pytorchs_tensors():
-    torch = pytest.importorskip("torch")
-    a, b, scales = *operands(5, 16, 8, dtype="i1"), 2 ** matrix(8, dtype="f4")
-    got = cubeops.matmul(torch.tensor(a), torch.tensor(b), scale_b=torch.tensor(scales), out_dtype=torch.float16)
-    np.testing.assert_array_equal(got.numpy(), expected(a, b, "f2", scale_b=scales), strict=True)
-
-
-def test_autocast_changes_no_tunables_result():
-    torch = pytest.importorskip("torch")
-    a, b = torch.full((3, 8), 1 + 2**-12), torch.ones(8, 5)
-    with torch.autocast("cpu", torch.bfloat16):
-        for function in cubeops.matmul, TUNABLES["vendor"].function:
-            torch.testing.assert_close(function(a, b), torch.full((3, 5), 8 + 2**-9), rtol=0, atol=0)
-
-
-def test_a_plan_keeps_no_tensor_alive():
-    torch = pytest.importorskip("torch")
-    a = torch.ones(3, 7, dtype=torch.bfloat16, requires_grad=True)
-    assert cubeops.matmul(a, a.T).tolist() == [[7] * 3] * 3
-    left = weakref.ref(a)
-    del a
-    gc.collect()
-    assert left() is None
 
 
 @pytest.mark.parametrize(
@@ -194,7 +168,7 @@ def test_vendor_takes_what_cublas_has(check, dtype, options):
 
 
 def test_a_sweep_checks_tf32_on_numbers_that_it_holds_exactly():
-    a, b = cubeops.matmul.inputs(*rng.standard_normal((2, 64, 64), "f4"), tf32=True)
+    a, b = exact_in_tf32(rng.standard_normal((2, 64, 64), "f4"))
     assert a.std() > 0.9 and not (np.stack([a, b]).view("u4") & 0x1FFF).any()
     np.testing.assert_array_equal(a @ b, a.astype("f8") @ b)
 

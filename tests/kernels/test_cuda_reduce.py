@@ -105,13 +105,20 @@ def test_parts_keep_the_first_of_a_tie(check, random):
     check(with_traps(random(6, 70_001)), "argmax", 1)
 
 
-def test_vendor_leaves_cupys_halves_to_our_kernels(monkeypatch):
+@pytest.mark.parametrize("type", [np.dtype("f2"), np.dtype(ml_dtypes.float8_e4m3fn)], ids=str)
+def test_vendor_leaves_cupys_narrow_floats_to_our_kernels(monkeypatch, type):
     class OnGpu:
-        shape, strides, itemsize, dtype = (4, 8), (16, 2), 2, np.dtype("f2")
+        shape, strides, itemsize, dtype = (4, 8), (8 * type.itemsize, type.itemsize), type.itemsize, type
 
     monkeypatch.setitem(sys.modules, "cupy", SimpleNamespace(ndarray=OnGpu))
     with pytest.raises(cj.Unsupported, match="widened copy"):
-        cubeops.reduce.tunables["vendor"].function(OnGpu(), "sum", 1)
+        cubeops.reduce.tunables["vendor"].bound({})(OnGpu(), "sum", 1)
+
+
+@pytest.mark.parametrize("dtype", [ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2])
+def test_fp8_is_added_in_f32(check, random, dtype):
+    for axis in 0, 1:
+        check(random(37, 45, dtype="f4").astype(dtype), "sum", axis)
 
 
 def test_sizes_as_constants(check, random):

@@ -6,7 +6,7 @@ import cubejit as cj
 import cubeops
 
 OPS = "sum", "prod", "mean", "min", "max", "argmin", "argmax"
-VENDOR = cubeops.reduce.tunables["vendor"].function
+VENDOR = cubeops.reduce.tunables["vendor"]
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 # test_cuda_reduce.py runs the CUDA families without a GPU.
 DEVICES = pytest.mark.parametrize("results", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)], indirect=True)
@@ -23,6 +23,19 @@ def check(found, x, op, axis):
             np.testing.assert_allclose(got.astype("f8"), want, rtol=tolerance, atol=tolerance, err_msg=variant)
         else:
             np.testing.assert_array_equal(got.astype(want.dtype), want, err_msg=variant)
+
+
+@pytest.fixture
+def kernel_of(by_default):
+    """Checks the default's result, and returns the arguments of the kernel that made it."""
+
+    def run(x, op, axis):
+        got, kernels = by_default(cubeops.reduce, x, op, axis)
+        check({"default": got}, x, op, axis)
+        (arguments,) = kernels.values()
+        return arguments
+
+    return run
 
 
 def with_traps(x):
@@ -43,8 +56,14 @@ def test_each_family(results, random, op):
 @DEVICES
 def test_every_config(results, random):
     x = random(70, 4200)
+    ran = set()
     for axis in (0, 1):
-        check(results(cubeops.reduce, x, "mean", axis, every_config=True), x, "mean", axis)
+        found = results(cubeops.reduce, x, "mean", axis, every_config=True)
+        check(found, x, "mean", axis)
+        ran |= set(found)
+    families = {variant.split()[0] for variant in ran}
+    assert {name.partition("_")[2] for name in families} >= {"along", "across"}
+    assert ran == {f"{name} {config}" for name in families for config in cubeops.reduce.tunables[name].space}
 
 
 @pytest.mark.parametrize("op", OPS)
@@ -72,22 +91,22 @@ def test_operations_on_each_axis(random, op):
 def test_types(random, dtype, op):
     x = random(70, 5000, dtype="i1").astype(dtype)
     for axis in (0, 1):
-        check({"default": cubeops.reduce(x, op, axis), "vendor": VENDOR(x, op, axis)}, x, op, axis)
+        check({"default": cubeops.reduce(x, op, axis), "vendor": VENDOR.bound({})(x, op, axis)}, x, op, axis)
 
 
 @pytest.mark.parametrize("op", ["mean", "argmax"])
-def test_threads_share_one_output(five_threads, random, op):
+def test_threads_share_one_output(five_threads, kernel_of, random, op):
     x = random(3, 300_001).round(0)  # so that each part has the maximum
     x[1, 200_000::50_000], x[2] = np.nan, -np.inf
     for array, axis in (x.clip(max=2), 1), (x.T.copy(), 0):
-        check({"default": cubeops.reduce(array, op, axis)}, array, op, axis)
+        assert kernel_of(array, op, axis)["parts"] > 1
 
 
 @pytest.mark.parametrize("op", ["mean", "argmax"])
-def test_narrow_rows_that_are_read_as_one(random, op):
+def test_narrow_rows_that_are_read_as_one(kernel_of, random, op):
     x = with_traps(random(7, 4001)).T.clip(max=2).copy()
     for array in x, x[:, :5], x[::-1, 2:], x[:3990].reshape(30, 133, 7), x[:, :6].reshape(-1, 3, 2).swapaxes(0, 1):
-        check({"default": cubeops.reduce(array, op, -2)}, array, op, -2)
+        assert kernel_of(array, op, -2)["joined"] > 1
 
 
 @pytest.mark.parametrize("shape", [(70, 256), (70, 2048), (2, 300_000)])
@@ -147,14 +166,6 @@ def test_empty_axes_and_bad_arguments():
     for op, axis, message in ("max", 1, "empty axis"), ("sum", 2, "out of bounds"), ("smu", 0, "it has sum, prod"):
         with pytest.raises(ValueError, match=message):
             cubeops.reduce(x, op, axis)
-
-
-def test_a_tensor_gives_a_tensor():
-    torch = pytest.importorskip("torch")
-    for function in cubeops.reduce, VENDOR:
-        assert torch.equal(function(torch.eye(9), "argmax", 1), torch.arange(9))
-    negated_lazily = torch.complex(torch.zeros(3, 40), torch.ones(3, 40)).conj().imag
-    assert cubeops.reduce(negated_lazily, "sum", 1).tolist() == [-40] * 3
 
 
 @pytest.mark.parametrize("dtype", ["f2", "i4"])

@@ -4,6 +4,7 @@ import math
 from numbers import Real
 from typing import Any, NamedTuple
 
+import cubefarm as cf
 import cubejit as cj
 from cubejit import arrays
 from cubejit.arrays import Array, dense_strides
@@ -55,27 +56,42 @@ def describe_call(
     given = as_array(a), as_array(b), *filter(arrays.library, (scale_a, scale_b))
     if len(libraries := dict.fromkeys(map(arrays.library, given))) > 1:
         raise TypeError(f"matmul takes arrays from one library, not {' and '.join(map(str, libraries))}")
+    if len(gpus := dict.fromkeys(map(arrays.gpu_of, given))) > 1:
+        places = ["the host" if gpu is None else f"GPU {gpu}" for gpu in gpus]
+        raise TypeError(f"matmul takes arrays on one device, not on {' and '.join(places)}")
     lhs, rhs = Operand.of(given[0]), Operand.of(given[1])
     problem, shape = describe(lhs, rhs)
     scales = scales_of(scale_a, scale_b, rhs, shape)
-    sums, result = types_of(lhs.type, rhs.type, out_dtype, any(scales.kinds))
+    sums, result = types_of(lhs, rhs, out_dtype, any(scales.kinds))
     is_batched = key_of(*as_matrices(lhs, rhs)).batch > 1
     setting = Setting(cj.gpu_for(given[0]), sums, scales, bool(tf32) and lhs.type is rhs.type is cj.f32, is_batched)
     return problem._replace(types=(lhs.type, rhs.type, result)), shape, setting
 
 
-def types_of(a: cj.Type, b: cj.Type, out_dtype: Any, is_scaled: bool) -> Types:
-    usual = result_type(a, b)
+def types_of(a: Operand, b: Operand, out_dtype: Any, is_scaled: bool) -> Types:
+    usual = result_type(a.type, b.type)
     sums = accumulator_type(usual)
     if is_scaled and sums.bits > 32:
         raise TypeError(f"matmul: scales are f32, so they would spoil a product in {sums}")
     if out_dtype is None:
-        return Types(sums, cj.f32 if is_scaled and not usual.is_float else usual)
-    result = cj.type_of(out_dtype)
-    if result.is_storage or not (result.is_float or (result.is_integer and sums.is_integer and not is_scaled)):
-        raise TypeError(f"matmul: out_dtype is f16, bf16, f32, f64, or an integer for unscaled integers: not {result}")
-    is_wider = result.is_float == sums.is_float and result.bits > sums.bits and not is_scaled
+        result = cj.f32 if is_scaled and not usual.is_float else usual
+    else:
+        result = cj.type_of(out_dtype)
+        is_allowed_integer = result.is_integer and sums.is_integer and not is_scaled
+        if result.is_storage or not (result.is_float or is_allowed_integer):
+            raise TypeError(
+                f"matmul: out_dtype is f16, bf16, f32, f64, or an integer for unscaled integers: not {result}"
+            )
+    if result.is_float and not sums.is_float:  # an integer result wraps as NumPy's does, but a float must not
+        return Types(cj.i32 if largest_sum(a, b) <= cj.i32.highest else cj.f64, result)
+    is_wider = result.bits > sums.bits and not is_scaled
     return Types(result if is_wider else sums, result)
+
+
+def largest_sum(a: Operand, b: Operand) -> int | float:
+    """Of integers: a bound on the size of a sum. It takes k as the key has it, so one key has one type of sums."""
+    sizes = [max(-operand.type.lowest, operand.type.highest) for operand in (a, b)]
+    return math.prod(sizes) * cf.anchor(a.shape[-1])
 
 
 def kind_of(scale: Any) -> str:
@@ -93,7 +109,7 @@ def scales_of(scale_a: Any, scale_b: Any, b: Operand, shape: tuple[int, ...]) ->
 def _step(name: str, scale: Any, shapes: list[tuple[int, ...]]) -> int:
     if scale is None or isinstance(scale, Real):
         return 0
-    if not arrays.library(scale) or (operand := Operand.of(as_array(scale))).type is not cj.f32:
+    if not arrays.library(scale) or (operand := Operand.of(scale)).type is not cj.f32:
         raise TypeError(f"matmul: {name} is a number or an f32 array, not {getattr(scale, 'dtype', type(scale))}")
     if math.prod(operand.shape) == 1:
         return 0

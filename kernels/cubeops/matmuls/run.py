@@ -11,8 +11,9 @@ from cubejit.arrays import Array
 from cubejit.dtypes import numpy_dtype
 from cubeops.matmuls.options import Setting, describe_call
 from cubeops.matmuls.problem import Problem
-from cubeops.parts.operands import as_array, is_plain
-from cubeops.parts.plans import Plan, declined, for_any_arrays
+from cubeops.parts.operands import as_result, is_plain
+from cubeops.parts.plans import Plan, declined, reader, result_maker
+from cubeops.parts.tensors import leave_to_vendor_if_watched
 
 
 def planned(
@@ -28,23 +29,36 @@ def planned(
     **config: Any,
 ) -> Callable[..., Array]:
     problem, shape, setting = describe_call(a, b, out_dtype, scale_a, scale_b, tf32)
-    on_gpu = device == "cuda"
-    plan = family(problem, setting, **config) if on_gpu else _cpu_plan(family, problem, setting, **config)
-    name = problem.types[2].name
-    general = for_any_arrays(plan, shape, name, as_array(a))
-    if "array" in setting.scales.kinds:
-        names = setting.scales.of_arrays("scale_a", "scale_b")
-        return lambda a, b, **options: general(a, b, *[options[name] for name in names])
-    if not (shape and is_plain(a) and is_plain(b)):
-        return lambda a, b, **options: general(a, b)
-    dtype, launch = numpy_dtype(name), plan.__call__  # type: ignore[operator]
+    leave_to_vendor_if_watched(a, b, scale_a, scale_b)
+    plan = family(problem, setting, **config) if device == "cuda" else _cpu_plan(family, problem, setting, **config)
+    launch, type = plan.__call__, problem.types[2]  # type: ignore[operator]
+    scale_readers = {name: reader(scale) for name, scale in setting.scales.of_arrays(("a", scale_a), ("b", scale_b))}
+    if shape and is_plain(a) and is_plain(b) and not scale_readers:
+        return _for_numpy(launch, shape, numpy_dtype(type.name))
+    read_a, read_b = reader(a), reader(b)
+    new_result, read_result = result_maker(shape, type, a)
 
-    # A small product is over in a microsecond, and **options would build a dict.
-    def run(
-        a: ndarray, b: ndarray, out_dtype: Any = None, scale_a: Any = None, scale_b: Any = None, tf32: Any = 0
-    ) -> ndarray:
+    def run(a: Any, b: Any, out_dtype: Any = None, scale_a: Any = None, scale_b: Any = None, tf32: Any = 0) -> Array:
+        out = new_result()
         try:
-            launch(a, b, out := empty(shape, dtype))
+            if scale_readers:
+                scales = [read(scale_a if name == "a" else scale_b) for name, read in scale_readers.items()]
+                launch(read_a(a), read_b(b), *scales, read_result(out))
+            else:
+                launch(read_a(a), read_b(b), read_result(out))
+        except cj.MissingToolchain as error:
+            raise declined(error) from None
+        return out if shape else as_result(out)
+
+    return run
+
+
+def _for_numpy(launch: Plan, shape: tuple[int, ...], dtype: np.dtype) -> Callable[..., ndarray]:
+    # A small product is over in a microsecond, and **options would build a dict.
+    def run(a: Any, b: Any, out_dtype: Any = None, scale_a: Any = None, scale_b: Any = None, tf32: Any = 0) -> ndarray:
+        out = empty(shape, dtype)
+        try:
+            launch(a, b, out)
         except cj.MissingToolchain as error:
             raise declined(error) from None
         return out

@@ -1,5 +1,6 @@
 """Arrays as a plan sees them: a shape, strides and a type, from any library."""
 
+from collections.abc import Callable
 from importlib import import_module
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -10,6 +11,12 @@ import cubejit as cj
 from cubejit import arrays
 from cubejit.arrays import Array
 
+# A subclass that overrides one of these means more than its memory holds, such as a mask or a unit.
+_ARITHMETIC_METHODS = (
+    "__array_ufunc__", "__array_function__", "__matmul__", "sum", "prod", "mean", "min", "max", "argmin", "argmax",
+)  # fmt: skip
+_LITERALS = list, tuple, int, float, complex, np.generic
+
 
 class Operand(NamedTuple):
     shape: tuple[int, ...]
@@ -17,31 +24,34 @@ class Operand(NamedTuple):
     type: cj.Type
 
     @classmethod
-    def of(cls, array: Array) -> "Operand":
-        return cls(tuple(array.shape), arrays.strides(array), cj.type_of(array.dtype))
+    def of(cls, value: Any) -> "Operand":
+        array = as_array(value)
+        type = cj.type_of(array.dtype)
+        if type.is_complex:
+            raise TypeError(f"cubeops takes real numbers, not {array.dtype}")
+        return cls(tuple(map(int, array.shape)), tuple(map(int, arrays.strides(array))), type)  # a tracer wraps sizes
 
 
 def as_array(value: Any) -> Array:
-    """What a kernel can read. Values with equal shapes, strides and types give equal layouts, so they share a plan."""
-    if (library := arrays.library(value)) == "cupy":
+    """An array whose strides are whole elements. Values with equal shapes, strides and types give equal layouts."""
+    if arrays.library(value) in ("cupy", "torch"):
         return value
-    if library == "torch":
-        return _negated_in_memory(value) if value.is_neg() else value
+    kind = type(value)
+    if not isinstance(value, (np.ndarray, *_LITERALS)):
+        raise TypeError(f"cubeops takes NumPy, CuPy and PyTorch arrays, not a {kind.__name__}")
+    if isinstance(value, np.ndarray) and kind is not np.ndarray and _has_own_arithmetic(kind):
+        raise TypeError(f"a {kind.__name__} has arithmetic of its own, which cubeops would ignore: pass a plain array")
     array = np.asarray(value)
     return array if is_plain(array) else array.astype(array.dtype.newbyteorder("="))
+
+
+def _has_own_arithmetic(kind: type) -> bool:
+    return any(getattr(kind, name) is not getattr(np.ndarray, name) for name in _ARITHMETIC_METHODS)
 
 
 def is_plain(value: Any) -> bool:
     """Whether it is a NumPy array that a kernel can read as it is."""
     return type(value) is np.ndarray and value.dtype.isnative and not any(s % value.itemsize for s in value.strides)
-
-
-def _negated_in_memory(tensor: Array) -> Array:
-    """PyTorch negates some views only when they are read. This copy has the view's strides."""
-    span = 1 + sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
-    return (
-        tensor.as_strided([span if tensor.numel() else 0], [1]).resolve_neg().as_strided(tensor.shape, tensor.stride())
-    )
 
 
 def as_result(array: Array) -> Array:
@@ -50,8 +60,15 @@ def as_result(array: Array) -> Array:
 
 
 def array_module(array: Array) -> ModuleType:
-    """NumPy or CuPy: references are given nothing else."""
     return import_module(arrays.library(array) or "numpy")
+
+
+def overwrite(array: Array, new_values: Callable[[Array], Array]) -> None:
+    """Replaces its values by a function of them, in place, so that it keeps its layout."""
+    if arrays.library(array) == "torch":
+        array = array.detach()
+    distinct = array[tuple(slice(None if stride else 1) for stride in arrays.strides(array))]  # of a broadcast array
+    distinct[...] = arrays.converted(new_values(distinct), cj.type_of(array.dtype).name)
 
 
 def ceil_div(size: Any, step: Any) -> Any:

@@ -10,28 +10,31 @@ from typing import Any
 
 import cubejit as cj
 from cubejit import arrays
-from cubejit.arrays import Array, host_view
-from cubeops.parts.operands import as_array, as_result
+from cubejit.arrays import Array
+from cubeops.parts.operands import as_array
 
 Plan = Callable[..., None]
+Reader = Callable[[Any], Array]
 
 
-def for_any_arrays(plan: Plan, shape: tuple[int, ...], dtype: str, like: Array) -> Callable[..., Array]:
-    """A function that returns the result, of inputs from the library and device of `like`."""
-    empty, on_gpu = arrays.allocator(shape, dtype, like), arrays.gpu_of(like) is not None
+def reader(like: Any) -> Reader:
+    """What gives a plan its array for each value like this one. On the host that is NumPy's, which launches fastest."""
+    if arrays.gpu_of(like) is not None:
+        return arrays.resolved if arrays.is_lazy(like) else _same
+    if arrays.library(like) != "torch":
+        return as_array
+    return arrays.host_view if arrays.is_lazy(like) else arrays.host_viewer(like)
 
-    def run(*inputs: Any) -> Array:
-        out = empty()
-        try:
-            if on_gpu:
-                plan(*map(as_array, inputs), out)
-                return out
-            plan(*map(host_view, map(as_array, inputs)), host_view(out))  # plain NumPy arrays launch fastest
-        except cj.MissingToolchain as error:
-            raise declined(error) from None
-        return out if shape else as_result(out)
 
-    return run
+def result_maker(shape: tuple[int, ...], type: cj.Type, like: Any) -> tuple[Callable[[], Array], Reader]:
+    """What allocates each result, with the library and device of `like`, and its reader."""
+    empty = arrays.allocator(shape, type.name, as_array(like))
+    is_host_tensor = arrays.library(like) == "torch" and like.is_cpu
+    return empty, reader(empty()) if is_host_tensor else _same
+
+
+def _same(array: Array) -> Array:
+    return array
 
 
 def declined(error: cj.MissingToolchain) -> cj.Unsupported:

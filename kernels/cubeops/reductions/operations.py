@@ -88,7 +88,9 @@ class Reduction(NamedTuple):
         return _choose(wins, second, first)
 
     def finish(self, state: tuple, length: Any) -> Any:
-        return state[0] / length if self.op == "mean" else state[-1]
+        if self.op != "mean":
+            return state[-1]
+        return (state[0] if self.accumulator.is_float else cj.f64(state[0])) / length
 
 
 def _choose(condition: Any, if_true: tuple, if_false: tuple) -> tuple:

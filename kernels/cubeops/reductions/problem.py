@@ -62,17 +62,40 @@ def place_in_memory(stride: int) -> tuple[bool, int]:
 
 
 def _reduction(op: str, type: cj.Type, length: int, acc_dtype: Any, out_dtype: Any) -> Reduction:
+    usual = _usual_result(op, type)
+    output = usual if out_dtype is None else _real_type("out_dtype", out_dtype)
     if op in EXTREMES:  # they are exact in any accumulator that holds the input, so the caller's is not needed
-        accumulator, output = cj.u8 if type.is_bool else type, cj.i64 if op.startswith("arg") else type
-    else:
-        output = type if type.is_float else cj.f64 if op == "mean" else cj.u64 if type.kind == "u" else cj.i64
-        if acc_dtype is not None:
-            accumulator = cj.type_of(acc_dtype)
-        else:  # a wider output is asked for to gain precision or range
-            accumulator = cj.f64 if out_dtype is not None and cj.type_of(out_dtype) is cj.f64 else output
-        if accumulator.is_bool:
-            raise TypeError(f"the {op} cannot accumulate in bool")
-    if accumulator.is_half and (acc_dtype is None or op in EXTREMES):
-        accumulator = cj.f32
+        accumulator = cj.u8 if type.is_bool else _widened(type)
+    elif acc_dtype is not None:
+        accumulator = _real_type("acc_dtype", acc_dtype)
+    else:  # a wider output is asked for to gain precision or range, and a float must not come from a sum that wrapped
+        may_wrap = not type.is_float and (op == "prod" or type.bits == 64)
+        accumulator = cj.f64 if output is cj.f64 or (output.is_float and may_wrap) else _widened(usual)
+    if accumulator.is_bool:
+        raise TypeError(f"the {op} cannot accumulate in bool")
     index = cj.i32 if length < 1 << 31 and accumulator.bits < 64 else cj.i64
-    return Reduction(op, type, accumulator, output if out_dtype is None else cj.type_of(out_dtype), index)
+    return Reduction(op, type, accumulator, output, index)
+
+
+def _usual_result(op: str, type: cj.Type) -> cj.Type:
+    """NumPy's. A minifloat counts as f32."""
+    if op.startswith("arg"):
+        return cj.i64
+    if type.is_storage:
+        return cj.f32
+    if type.is_float or op in EXTREMES:
+        return type
+    if op == "mean":
+        return cj.f64
+    return cj.u64 if type.kind == "u" else cj.i64
+
+
+def _widened(type: cj.Type) -> cj.Type:
+    return cj.f32 if type.is_half or type.is_storage else type
+
+
+def _real_type(name: str, dtype: Any) -> cj.Type:
+    type = cj.type_of(dtype)
+    if type.is_complex or type.is_storage:
+        raise TypeError(f"reduce: {name} is f16, bf16, f32, f64, an integer or bool: not {type}")
+    return type

@@ -8,8 +8,10 @@ from numpy import argsort, empty, ndarray
 import cubejit as cj
 from cubejit.arrays import Array
 from cubejit.dtypes import numpy_dtype
-from cubeops.parts.operands import Operand, as_array, is_plain
-from cubeops.parts.plans import Plan, declined, for_any_arrays
+from cubeops.parts.operands import Operand, as_result, is_plain
+from cubeops.parts.plans import Plan, declined, reader, result_maker
+from cubeops.parts.tensors import leave_to_vendor_if_watched
+from cubeops.reductions.operations import EXTREMES
 from cubeops.reductions.problem import Problem, describe, place_in_memory
 
 
@@ -24,13 +26,15 @@ def planned(
     out_dtype: Any = None,
     **config: Any,
 ) -> Callable[..., Array]:
-    array = as_array(x)
-    problem, shape = describe(Operand.of(array), op, axis, acc_dtype, out_dtype)
-    hardware = cj.gpu_for(array) if device == "cuda" else cj.threads()
+    problem, shape = describe(Operand.of(x), op, axis, acc_dtype, out_dtype)
+    leave_to_vendor_if_watched(x)
+    input = problem.reduction.input
+    if input.is_storage and (op in EXTREMES or input not in (cj.e4m3, cj.e5m2)):
+        raise cj.Unsupported(f"lanes past the end of a row hold the identity of {op}, which {input} may lack")
+    hardware = cj.gpu_for(x) if device == "cuda" else cj.threads()
+    if not is_plain(x) or device == "cuda":
+        return _for_any_array(family(problem, hardware, **config), shape, problem.reduction.output, x)
     name, restore = problem.reduction.output.name, None
-    if not is_plain(x) or isinstance(hardware, cj.Gpu):
-        general = for_any_arrays(family(problem, hardware, **config), shape, name, array)
-        return lambda x, op, axis, **types: general(x)
     if x.ndim and x.size:
         view, restore = _simplest_view(x, problem, axis % x.ndim, shape)
         simplest, shape = describe(Operand.of(view), op, 0, acc_dtype, out_dtype)
@@ -43,6 +47,21 @@ def planned(
         except cj.MissingToolchain as error:
             raise declined(error) from None
         return restore(out) if restore else out if shape else out[()]
+
+    return run
+
+
+def _for_any_array(plan: Plan, shape: tuple[int, ...], type: cj.Type, like: Any) -> Callable[..., Array]:
+    launch, read = plan.__call__, reader(like)  # type: ignore[operator]
+    new_result, read_result = result_maker(shape, type, like)
+
+    def run(x: Any, op: str, axis: int, acc_dtype: Any = None, out_dtype: Any = None) -> Array:
+        out = new_result()
+        try:
+            launch(read(x), read_result(out))
+        except cj.MissingToolchain as error:
+            raise declined(error) from None
+        return out if shape else as_result(out)
 
     return run
 

@@ -1,44 +1,48 @@
 """The reduction that the array's own library gives, with cubeops' accumulator and result types."""
 
+import operator
+from collections.abc import Callable
 from typing import Any
-
-import numpy as np
 
 import cubefarm as cf
 import cubejit as cj
 from cubejit import arrays
 from cubejit.arrays import Array
-from cubejit.dtypes import numpy_dtype
-from cubeops.parts.operands import Operand, array_module, as_array
-from cubeops.reductions.operations import ARITHMETIC, OPERATIONS, Reduction
+from cubeops.parts import tensors
+from cubeops.parts.operands import Operand, is_plain
+from cubeops.reductions.operations import EXTREMES, Reduction
 from cubeops.reductions.problem import describe
+from cubeops.reductions.reference import TORCH_NAMES, accumulated
 
-_TORCH_NAMES = {"min": "amin", "max": "amax"}
 
-
-def reduction(x: Array, op: str, axis: int, *, acc_dtype: Any = None, out_dtype: Any = None) -> Array:
-    is_plain = acc_dtype is None and out_dtype is None and op in OPERATIONS and type(axis) is int
-    takes = "?bhilqBHILQfdeE" if op in ("min", "max") else "?bhilqBHILQfd"  # halves must accumulate in f32
-    if is_plain and type(x) is np.ndarray and x.dtype.char in takes and x.dtype.isnative and x.ndim:
-        return getattr(x, op)(axis)
-    x = as_array(x)
+def plan(x: Array, op: str, axis: int, *, acc_dtype: Any = None, out_dtype: Any = None) -> Callable[..., Array]:
     operand, library = Operand.of(x), arrays.library(x)
-    if library == "torch":
-        if not (is_plain and operand.type.is_float):
-            raise cf.Unsupported("PyTorch's result types differ from NumPy's here")
-        return getattr(x.detach(), _TORCH_NAMES.get(op, op))(axis).contiguous()
-    if library == "cupy" and operand.type.is_half:
+    wanted, type = describe(operand, op, axis, acc_dtype, out_dtype)[0].reduction, operand.type
+    has_usual_types = wanted == describe(operand, op, axis, None, None)[0].reduction and not type.is_storage
+    if library == "cupy" and (type.is_half or type.is_storage):
         raise cf.Unsupported("CuPy would need a widened copy, which costs more than our whole reduction")
-    if library == "cupy" and is_plain and x.ndim:
-        return getattr(x, op)(axis)
-    wanted = describe(operand, op, axis, acc_dtype, out_dtype)[0].reduction
-    return accumulated(x, wanted, axis, wanted.accumulator)
+    if library == "torch":
+        # On a GPU autocast gives the sums of halves as f32.
+        if has_usual_types and _suits_torch(wanted) and not (type.is_half and tensors.is_autocast(x)):
+            method, index = getattr(x.__class__, TORCH_NAMES.get(op, op)), operator.index(axis)
+            return lambda x, op, axis, acc_dtype=None, out_dtype=None: method(x, index).contiguous()
+        if x.is_cuda and not (type.is_storage or tensors.needs_gradient(x) or tensors.is_intercepted(x)):
+            raise cf.Unsupported("PyTorch would need a widened copy, which costs more than our whole reduction")
+    elif has_usual_types and operand.shape and (library == "cupy" or (is_plain(x) and _suits_numpy(wanted))):
+        return lambda x, op, axis, acc_dtype=None, out_dtype=None: getattr(x, op)(axis)
+    return lambda x, op, axis, **types: accumulated(x, wanted, axis)
 
 
-def accumulated(x: Array, wanted: Reduction, axis: int, accumulator: cj.Type) -> Array:
-    """NumPy's or CuPy's answer."""
-    if wanted.input.is_half:
-        x = x.astype("float32")
-    options = {"dtype": numpy_dtype(accumulator.name)} if wanted.op in ARITHMETIC else {}
-    found = getattr(array_module(x), wanted.op)(x if x.ndim else x[None], axis, **options)
-    return found.astype(numpy_dtype(wanted.output.name))
+def _suits_numpy(wanted: Reduction) -> bool:
+    """Halves must accumulate in f32."""
+    return not wanted.input.is_half or wanted.op in ("min", "max")
+
+
+def _suits_torch(wanted: Reduction) -> bool:
+    """Whether its method gives NumPy's type, from cubeops' accumulator."""
+    type = wanted.input
+    if type.is_float:
+        return not (type.is_half and wanted.op == "prod")
+    if type is cj.u8:
+        return wanted.op in EXTREMES
+    return type.kind == "i" and wanted.op != "mean"

@@ -36,7 +36,7 @@ def _plan(first: tuple, second: tuple, out_dtype: Any, tf32: bool) -> Callable[[
         for shape, strides, dtype in (first, second)
     )
     (problem, shape), left, right = describe(lhs, rhs), lhs.type, rhs.type
-    sums, result = types_of(left, right, out_dtype, is_scaled=False)
+    sums, result = types_of(lhs, rhs, out_dtype, is_scaled=False)
     (m, n, k), (batches, steps) = problem[:3], problem.batches[0]
     if left is not right or result.name not in _RESULTS.get(left.name, ()):
         raise cj.Unsupported(f"cuBLAS does not multiply {left} and {right} into {result}")
