@@ -4,7 +4,7 @@ import re
 from functools import cache
 from typing import NamedTuple
 
-from cubejit import arrays, simulator
+from cubejit import arrays, observers, simulator
 from cubejit.cpu import host
 from cubejit.cuda import driver
 from cubejit.target import Target
@@ -28,8 +28,10 @@ def target_named(name: str) -> Target:
 
 
 def gpu_for(array: arrays.Array) -> Gpu:
-    """The GPU that holds it. For a host array, the simulated architecture with an H100's multiprocessors."""
-    return _gpu(simulator.architecture or simulator.DEFAULT if (ordinal := arrays.gpu_of(array)) is None else ordinal)
+    """The GPU that holds it. For a host array, the offline or simulated one, with an H100's multiprocessors."""
+    if (ordinal := arrays.gpu_of(array)) is not None:
+        return _gpu(ordinal)
+    return _gpu(observers.offline_architecture() or simulator.architecture or simulator.DEFAULT)
 
 
 @cache

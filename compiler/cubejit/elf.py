@@ -7,6 +7,7 @@ _SECTION, _SYMBOL = struct.Struct("<I20xQQ24x"), struct.Struct("<I2xHQQ")
 
 
 class Symbol(NamedTuple):
+    number: int
     section: int  # 0 if another file must define it
     offset: int
     size: int
@@ -20,14 +21,14 @@ class Elf:
         names = [_name_at(self._contents[names_index], name) for name, _, _ in headers]
         self.sections = dict(zip(names, self._contents, strict=True))
         self.symbols = {
-            _name_at(self.sections[".strtab"], name): Symbol(*fields)
-            for name, *fields in _SYMBOL.iter_unpack(self.sections.get(".symtab", b""))
+            _name_at(self.sections[".strtab"], name): Symbol(number, *fields)
+            for number, (name, *fields) in enumerate(_SYMBOL.iter_unpack(self.sections.get(".symtab", b"")))
             if name
         }
 
     def value_of(self, name: str) -> bytes:
         """The initial value of a variable."""
-        section, offset, size = self.symbols[name]
+        _, section, offset, size = self.symbols[name]
         return self._contents[section][offset : offset + size]
 
     def undefined(self) -> set[str]:

@@ -15,13 +15,14 @@ from cubejit.ir.types import Type, type_of
 from cubejit.parameters import Parameters, check_tensor
 from cubejit.program import Program
 from cubejit.specialization import Specialization
-from cubejit.target import MAX_CLUSTER, MAX_UNITS, Dim3, Sizes, three_sizes
+from cubejit.target import MAX_CLUSTER, MAX_UNITS, Dim3, Sizes, Target, three_sizes
 from cubejit.tensor_map import TensorMap, Tiles, Tiling, array_of
 
 if TYPE_CHECKING:
     from cubejit.codegen import Request
 
 _TensorTypes = tuple[tuple[Type, int, Tiling | None], ...]  # with their ranks
+_Device = int | str | Target | None  # a GPU's ordinal, an architecture to simulate, one to build for offline, the CPU
 _ALONE = (1, 1, 1)
 
 
@@ -145,9 +146,12 @@ class Launch:
             places = ["the host" if gpu is None else f"GPU {gpu}" for gpu in map(arrays.gpu_of, plain)]
             found = ", ".join(map("`{}` on {}".format, self._tensor_names(), places))
             raise TypeError(f"the arrays of {self._kernel._name} must be on one device, not {found}")
-        device: int | str | None = gpus.pop()
-        if simulator.architecture and device is None and self._kernel._is_simulated and observers.may_simulate():
-            device = simulator.architecture
+        device: _Device = gpus.pop()
+        if device is None and self._kernel._is_simulated:
+            if offline := observers.offline_architecture():
+                device = target_named(offline)
+            elif observers.may_simulate():
+                device = simulator.architecture
         key, launchers = (device, types, self._identity), self._kernel._launchers
         program, launcher = launchers.get(key) or launchers.setdefault(key, self._load(device, types))
         return program, launcher, tensors
@@ -159,8 +163,7 @@ class Launch:
         pairs = zip_longest(tensors, map(self._tiles.get, self._names[: len(tensors)]))
         return [tiles.of(array) if tiles else array for array, tiles in pairs]
 
-    def _load(self, device: int | str | None, types: _TensorTypes) -> tuple[Program, Any]:
-        """`device` is a GPU's ordinal, an architecture to simulate, or None for the CPU."""
+    def _load(self, device: _Device, types: _TensorTypes) -> tuple[Program, Any]:
         if device is None:
             from cubejit.cpu.launcher import Launcher
 
@@ -172,8 +175,11 @@ class Launch:
             simulator.check_architecture(device)
             simulation = Simulation(self._request(types), target_named(device))
             return simulation.kernel.program, simulation
-        from cubejit.cuda import driver, launcher
+        from cubejit.cuda import driver, launcher, offline
 
+        if isinstance(device, Target):
+            specialized = self._specialized(device.name, types)
+            return specialized.program, offline.Launcher(specialized, device)
         specialized = self._specialized(driver.target(device), types)
         return specialized.program, launcher.Launcher(specialized, device)
 

@@ -9,6 +9,8 @@ from cubejit.program import Binary, Program
 class Observer:
     """Sees each build and launch inside `observing`. As it stands it changes nothing: override what you need."""
 
+    # With an architecture such as "sm_90a" here, host arrays stand for a GPU's. Launches are checked, not run.
+    offline: str | None = None
     allows_simulation = True  # a tool that times kernels turns it off
 
     def build(self, program: Program) -> Binary | None:
@@ -44,6 +46,10 @@ def may_launch(program: Program, geometry: tuple, arguments: Sequence) -> bool:
 def report_need(program: Program) -> None:
     if current is not None:
         current.needs(program)
+
+
+def offline_architecture() -> str | None:
+    return current and current.offline
 
 
 def may_simulate() -> bool:

@@ -14,7 +14,9 @@ from cubejit.command_line import LANGUAGES, CommandLine, folders_in, located
 from cubejit.cpu import foreign, host
 from cubejit.cuda import driver
 from cubejit.cuda import loader as cuda_loader
+from cubejit.cuda import offline as cuda_offline
 from cubejit.cuda.foreign import Signature
+from cubejit.devices import target_named
 from cubejit.includes import included_files
 from cubejit.program import Program, digest_of, digest_of_file
 from cubejit.target import Sizes, three_sizes
@@ -144,34 +146,42 @@ class Source:
         if grid is None or block is None:
             raise TypeError(f"a launch of {self.path.name} needs grid and block")
         first = next(filter(arrays.library, args), None)
-        gpu = driver.current_gpu() if first is None else arrays.gpu_of(first)
-        if gpu is None:
+        offline = observers.offline_architecture()
+        device = offline or (driver.current_gpu() if first is None else arrays.gpu_of(first))
+        if device is None:
             raise signatures.refusal(f"each array of {self.function}", "on a GPU", first)
-        program, function, signature = self._load(defines, options, gpu)
+        program, function, signature = self._load(defines, options, device)
         assert signature
         packed = signature.pack(args)
         geometry = three_sizes(grid, "grid", 0), three_sizes(block, "block", 1), shared_bytes
         values = {name: _constant(value) for name, value in (constants or {}).items()}
-        start = function.starter(*geometry)
         if observers.current is None or observers.may_launch(program, (*geometry, *_identities(values)), args):
-            stream = 0 if first is None else arrays.current_stream(first)
+            stream = 0 if first is None or offline else arrays.current_stream(first)
             for name, value in values.items():
                 function.set_constant(name, value, stream)
-            start(stream, packed)
+            function.starter(*geometry)(stream, packed)
         return None
 
-    def _load(self, defines: Mapping[str, Any] | None, options: Options, gpu: int | None) -> _Loaded:
-        key: tuple = (gpu, _words(options)) if options else (gpu,)
+    def _load(self, defines: Mapping[str, Any] | None, options: Options, device: int | str | None) -> _Loaded:
+        """`device` is a GPU's ordinal, an architecture to build for offline, or None for the CPU."""
+        key: tuple = (device, _words(options)) if options else (device,)
         if defines:  # 1, 1.0 and True are equal, but not to a compiler
             key = (*key, *defines.items(), *map(type, defines.values()))
         if key not in self._loaded:
-            program = self.program(host.target() if gpu is None else driver.target(gpu), defines, options)
-            if gpu is None:
-                self._loaded[key] = _Loaded(program, foreign.Function(program))
-            else:
-                function = cuda_loader.load(program, gpu)
-                self._loaded[key] = _Loaded(program, function, Signature(self.function, function.cubin, gpu))
+            self._loaded[key] = self._load_anew(defines, options, device)
         return self._loaded[key]
+
+    def _load_anew(self, defines: Mapping[str, Any] | None, options: Options, device: int | str | None) -> _Loaded:
+        if device is None:
+            program = self.program(host.target(), defines, options)
+            return _Loaded(program, foreign.Function(program))
+        if isinstance(device, str):
+            program = self.program(device, defines, options)
+            stand_in = cuda_offline.Function(program, target_named(device))
+            return _Loaded(program, stand_in, Signature(self.function, stand_in.cubin, None))
+        program = self.program(driver.target(device), defines, options)
+        function = cuda_loader.load(program, device)
+        return _Loaded(program, function, Signature(self.function, function.cubin, device))
 
     @cached_property
     def _content(self) -> bytes:

@@ -1,6 +1,5 @@
 """Loads a CUDA program onto a GPU and launches it."""
 
-import math
 from array import array
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -11,9 +10,9 @@ from cubejit import arrays
 from cubejit.binaries import binary_for
 from cubejit.cuda import driver
 from cubejit.cuda.driver import check
-from cubejit.errors import Unsupported
+from cubejit.cuda.limits import Limits
 from cubejit.program import Program
-from cubejit.target import Dim3, check_grid
+from cubejit.target import Dim3
 
 _SHARED_BYTES_WITHOUT_ASKING = 48 << 10
 
@@ -29,25 +28,21 @@ class Function:
         with driver.using(gpu):
             self._module = check(self._api.cuModuleLoadData(binary.image))
             self._handle = check(self._api.cuModuleGetFunction(self._module, binary.symbol.encode()))
-            self._max_threads = self._attribute("MAX_THREADS_PER_BLOCK")  # falls as registers rise
             static = self._attribute("SHARED_SIZE_BYTES")
-            self._max_shared = driver.attribute(gpu, "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN") - static
+            most_shared = driver.attribute(gpu, "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN") - static
+            self._limits = Limits(self.name, self._attribute("MAX_THREADS_PER_BLOCK"), most_shared)
             self._unasked_shared = _SHARED_BYTES_WITHOUT_ASKING - static
 
     def starter(self, grid: Dim3, block: Dim3, shared_bytes: int) -> Callable[[int, Sequence[array]], None]:
         """Checks a geometry, and returns what launches it given a stream and each parameter's bytes."""
-        if math.prod(block) > self._max_threads:
-            raise Unsupported(f"{self.name} has registers for {self._max_threads} threads a block, not {block}")
-        if shared_bytes > self._max_shared:
-            raise Unsupported(f"{self.name} can have {self._max_shared} bytes of shared memory, not {shared_bytes}")
-        check_grid(grid)
+        self._limits.check_launch(grid, block, shared_bytes)
         if 0 in grid:
             return lambda stream, parameters: None
         if shared_bytes > self._unasked_shared:
             with driver.using(self.gpu):
                 which = self._api.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-                check(self._api.cuFuncSetAttribute(self._handle, which, self._max_shared))
-            self._unasked_shared = self._max_shared
+                check(self._api.cuFuncSetAttribute(self._handle, which, self._limits.shared_bytes))
+            self._unasked_shared = self._limits.shared_bytes
         context, push, pop = driver.primary_context(self.gpu), self._api.cuCtxPushCurrent, self._api.cuCtxPopCurrent
         launch = partial(self._api.cuLaunchKernel, self._handle, *grid, *block, shared_bytes)
 
@@ -65,7 +60,7 @@ class Function:
         """`value` is a dense array: NumPy's, or one on a GPU."""
         with driver.using(self.gpu):
             status, address, size = self._api.cuModuleGetGlobal(self._module, name.encode())
-            check_constant(self.name, name, None if status else size, value.nbytes)
+            self._limits.check_constant(name, None if status else size, value.nbytes)
             if type(value) is not np.ndarray:
                 check(self._api.cuMemcpyDtoDAsync(address, arrays.pointer(value), value.nbytes, stream))
                 return
@@ -76,13 +71,6 @@ class Function:
     def _attribute(self, name: str) -> int:
         which = getattr(self._api.CUfunction_attribute, f"CU_FUNC_ATTRIBUTE_{name}")
         return check(self._api.cuFuncGetAttribute(which, self._handle))
-
-
-def check_constant(kernel: str, name: str, size: int | None, given_bytes: int) -> None:
-    if size is None:
-        raise ValueError(f"{kernel}'s file has no __constant__ named {name}")
-    if given_bytes > size:
-        raise ValueError(f"the constant {name} holds {size} bytes, not {given_bytes}")
 
 
 _loaded: dict[tuple[str, int], Function] = {}

@@ -36,6 +36,7 @@ class Plan:
             if call.op not in self.sets:
                 with at(place):
                     self.sets[call.op], self._places[call.op] = find_set(call.op), place
+                    _require_small_spaces(self.sets[call.op], call.op, options.skip)
             if (form := (call.op, len(call.args), *call.kwargs)) not in forms:
                 forms.add(form)
                 with at(place):
@@ -79,6 +80,14 @@ def _declaration_of(op: str) -> Iterator[None]:
         yield
     except Exception as error:
         raise BadInput(f"{op} is declared wrongly: {explained(error)}") from None
+
+
+def _require_small_spaces(tunables: TunableSet, op: str, skip: tuple[str, ...]) -> None:
+    """Of the tunables for any device. The others are enumerated once their kind of device turns up."""
+    for name, tunable in tunables.tunables.items():
+        if name not in skip and tunable.device is None:
+            with _declaration_of(op):
+                len(tunable.space)
 
 
 def _require_known_keywords(tunables: TunableSet, call: Call) -> None:
