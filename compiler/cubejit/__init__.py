@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from cubejit.ops.clusters import *
     from cubejit.ops.cooperative import *
     from cubejit.ops.copies import *
+    from cubejit.ops.dots import *
     from cubejit.ops.inline_ptx import *
     from cubejit.ops.integers import *
     from cubejit.ops.mma import *
@@ -43,7 +44,7 @@ if TYPE_CHECKING:
     from cubejit.ops.wgmma import *
 else:
     # An application with a tune cache compiles few kernels, so these load when one names them.
-    _ON_FIRST_USE = "planes atomics integers syncs inline_ptx copies barriers mma cooperative tma wgmma clusters"
+    _ON_FIRST_USE = "dots planes atomics integers syncs inline_ptx copies barriers mma cooperative tma wgmma clusters"
 
     def __getattr__(name: str) -> Any:
         for each in () if name.startswith("_") else _ON_FIRST_USE.split():

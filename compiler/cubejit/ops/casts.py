@@ -9,7 +9,7 @@ import numpy as np
 
 from cubejit.dtypes import numpy_dtype
 from cubejit.ir.builder import builder, emit
-from cubejit.ir.nodes import Constant, Value, portable
+from cubejit.ir.nodes import Constant, Op, Value, portable
 from cubejit.ir.types import Type, bool_, e2m1x2, f32, i64, make_type, promote, type_of
 
 __all__ = ["bitcast", "cast", "reinterpret", "select"]
@@ -29,6 +29,9 @@ _TRUNCATE = _CONVERT._replace(
 }""",
     ),
 )
+# Before version 14, g++ widens each half of a line by itself and then joins them.
+_WIDEN = Op("cast", cpu='asm("vpmov{fill}x{sizes} %1, %0" : "=v"({r}) : "v"({0}));', is_pure=True, has_fallback=True)
+_SIZE_LETTERS = {8: "b", 16: "w", 32: "d", 64: "q"}
 _REINTERPRET = portable("reinterpret", "COPY_BITS({r}, {0});")
 _BITCAST = portable("bitcast", "COPY_BITS({r}, {0});", lanewise=True, cpu_lines="({T}){0}")
 _SPLAT = portable("splat", "{0}", lanewise=True, cpu_lines="{0} - {T}{{}}")
@@ -176,9 +179,18 @@ def _converted(value: Any, type: Type) -> Value:
         return select(value, type(1), type(0))
     if any(each.is_half or each.is_storage for each in (source, type)):
         return Extensions.convert_narrow(value, type)
+    if _widens_in_one_instruction(source, type):
+        sizes = _SIZE_LETTERS[source.bits] + _SIZE_LETTERS[type.bits]
+        return emit(_WIDEN, type, value, fill="s" if source.kind == "i" else "z", sizes=sizes)
     if source.width > 1 and (step := _step_between(source, type)):
         return _converted(emit(_CONVERT, step, value), type)
     return emit(_TRUNCATE if source.is_float and type.is_integer else _CONVERT, type, value)
+
+
+def _widens_in_one_instruction(source: Type, type: Type) -> bool:
+    target = builder().target
+    is_widening = source.is_integer and type.is_integer and source.width > 1 and source.bits < type.bits
+    return is_widening and "avx2" in target.features and source.bytes >= 8 and 16 <= type.bytes <= target.line_bytes
 
 
 def _step_between(source: Type, type: Type) -> Type | None:
