@@ -107,14 +107,22 @@ def zeros(type: cj.Type, rows: int, columns: int) -> list[list[Any]]:
 
 
 def add_outer_product(sums: list[list[Any]], left: Iterable[Any], right: Iterable[Any]) -> list[list[Any]]:
-    """sums[i][j] + left[i] * right[j]. The longer side is read as it is needed, so one register serves all of it."""
-    if len(sums) < len(sums[0]):
-        return transposed(add_outer_product(transposed(sums), right, left))
+    """sums[i][j] + left[i] * right[j]."""
     type = sums[0][0].type
-    held = list(map(type, right))
+    return combine_each_pair(lambda x, y, total: total + x * y, sums, map(type, left), map(type, right))
+
+
+def combine_each_pair(add: Callable, sums: list[list[Any]], left: Iterable[Any], right: Iterable[Any]) -> list[list]:
+    """add(left[i], right[j], sums[i][j]), where the first two commute.
+
+    The longer side is read as it is needed, so one register serves all of it.
+    """
+    if len(sums) < len(sums[0]):
+        return transposed(combine_each_pair(add, transposed(sums), right, left))
+    held = list(right)
     return [
-        [total + factor * item for total, item in zip(row, held, strict=True)]
-        for row, factor in zip(sums, map(type, left), strict=True)
+        [add(factor, item, total) for total, item in zip(row, held, strict=True)]
+        for row, factor in zip(sums, left, strict=True)
     ]
 
 

@@ -3,6 +3,7 @@
 import cubefarm as cf
 import cubejit as cj
 from cubeops.matmuls.cpu import dots, logical, rows, tiled, tiny
+from cubeops.matmuls.cpu.packing import Packing
 from cubeops.matmuls.problem import Problem
 from cubeops.parts import host
 from cubeops.parts.plans import Plan
@@ -32,6 +33,7 @@ def _suits_dots(problem: Problem) -> bool:
     if not (way := dots.oriented(problem)):
         return False
     _, m, n, k = way.rough
+    k //= Packing.of(way).steps
     if way.a.order != "rows" and m > 2 and n < 4 * m:  # too few columns to pay for a copy of a
         return False
     width = host.line_width(problem.accumulator)
@@ -64,15 +66,23 @@ def _tiles(problem: Problem, threads: int) -> Plan:
     width, has_tall_tiles = host.line_width(type), host.accumulator_registers() >= 24  # they pass over b less often
     # A narrow result is likely to be a power of 2 wide, but taller tiles pass over the columns of a less often.
     lines = 3 if n > 8 * width or problem.a.order == "columns" else 4 if has_tall_tiles else 2
+    packing = Packing.of(problem)
+    if packing.most_sums(lines) < host.accumulator_registers():
+        lines = 2
     is_small = problem.types[1] is type and min(k, 512) * n * type.bytes <= _SMALL_BYTES
-    if problem.b.order == "rows" and (m <= (64 if has_tall_tiles else 16) or is_small):
+    most_streamed_rows = 64 if has_tall_tiles else 16
+    if packing.steps > 1:  # without a copy, each row of tiles interleaves b's rows into words again
+        most_streamed_rows = 32 // packing.steps if has_tall_tiles else 4
+    if problem.b.order == "rows" and (m <= most_streamed_rows or is_small):
         # Tiles after the first of a column must find their operands still in the cache.
         depth = 512 if m <= 8 else 128 if problem.a.order != "rows" else 512 if is_small else 256
-        return tiled.streamed(problem, threads, lines=8 if m <= 4 else lines, depth=depth)
+        if m <= 4:
+            lines = 4 if packing.steps == 4 else 8  # four lines of bytes are a cache line of each row
+        return tiled.streamed(problem, threads, lines=lines, depth=depth)
     # Deep blocks pass over the result less often. Wide ones copy a less often, and read longer runs of b.
     if problem.a.order == "rows" and n <= lines * width:
         depth = 4096
-    elif problem.a.order != "rows" or problem.types[0] is not type or (problem.b.order == "rows" and m <= 256):
+    elif problem.a.order != "rows" or problem.types[0] is not packing.left or (problem.b.order == "rows" and m <= 256):
         depth = 192
     else:
         depth = 768 if has_tall_tiles else 384

@@ -2,13 +2,14 @@
 
 import sys
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import cubefarm as cf
 import cubejit as cj
-from cubeops.matmuls.blocks import Block, Grid, add_outer_product, transposed, zeros
-from cubeops.matmuls.cpu import sizes, split
+from cubeops.matmuls.blocks import Block, Grid, transposed, zeros
+from cubeops.matmuls.cpu import corrections, sizes, split
 from cubeops.matmuls.cpu.copies import write
+from cubeops.matmuls.cpu.packing import Packing
 from cubeops.matmuls.cpu.registers import add_in_turns
 from cubeops.matmuls.problem import Problem
 from cubeops.parts import host
@@ -19,7 +20,25 @@ from cubeops.parts.plans import Plan
 
 _A_BLOCK_BYTES = 256 << 10  # a block of a is read once for each tile of columns, so it should stay in the cache
 _MOST_COPIED_ROWS, _MOST_COPIED_STEPS = 32, 2048
+_MOST_BIASED_ROWS = 256
 _SHORT_BYTES, _BYTES_AHEAD = 2048, 4096
+
+
+class Method(NamedTuple):
+    """What is comptime in the kernel."""
+
+    rows: int  # of a tile
+    columns: int
+    line: cj.Type  # of sums
+    packing: Packing
+    copies_a: bool
+    fetches_b: bool = False
+    spreads: bool = False  # a tile's columns lie far apart and the next tile continues each, which makes long streams
+
+    @property
+    def span(self) -> int:
+        """The steps of k in a line."""
+        return self.line.width * self.packing.steps
 
 
 def oriented(problem: Problem) -> Problem | None:
@@ -39,110 +58,125 @@ def dots(problem: Problem, threads: int, *, rows: int, columns: int) -> Plan:
     if not (way := oriented(problem)):
         raise cf.Unsupported("dot products need the larger operand to be dense along k")
     _, m, n, k = way.rough
-    width = host.line_width(way.accumulator, at_most=k)
+    copies_a, packing = way.a.order != "rows" and n > 1, packing_of(way)
+    width = host.line_width(way.accumulator, at_most=k // packing.steps)
     rows = max(1, min(rows, m, width))
-    columns = max(1, min(columns, n, host.accumulator_registers() // rows, width))
+    columns = max(1, min(columns, n, packing.most_sums(rows, spare=int(packing.flips_b)) // rows, width))
     if sizes.is_exact(way):
         rows, columns = even_block(m, rows, 1), even_block(n, columns, 1)
-    copies = way.a.order != "rows" and n > 1
-    most_steps = _MOST_COPIED_STEPS if copies else sys.maxsize
-    return split.where_it_pays(_launch, way, threads, most_steps, tile=(rows, columns), width=width, copies=copies)
+    most_steps = _MOST_COPIED_STEPS * packing.steps if copies_a else sys.maxsize
+    method = Method(rows, columns, way.accumulator.line(width), packing, copies_a)
+    return split.where_it_pays(_launch, way, threads, most_steps, method=method)
 
 
-def _launch(problem: Problem, threads: int, tile: tuple[int, int], width: int, copies: bool) -> cj.Launch:
+def packing_of(way: Problem) -> Packing:
+    if way.a.order != "rows" and way.rough.n == 1:  # a is gathered
+        return Packing.plain(way)
+    return Packing.of(way, is_thin=way.rough.m <= 2)
+
+
+def _launch(problem: Problem, threads: int, method: Method) -> cj.Launch:
     most_rows = _A_BLOCK_BYTES * problem.parts // max(problem.k * problem.types[0].bytes, 1)
-    most = _MOST_COPIED_ROWS if copies else most_rows, round_up(problem.n, tile[1])
-    grid = Grid.for_threads(problem, threads, tile, most)
+    if method.copies_a:
+        most_rows = _MOST_COPIED_ROWS
+    elif method.packing.flips_b:
+        most_rows = min(most_rows, _MOST_BIASED_ROWS)
+    most = most_rows, round_up(problem.n, method.columns)
+    grid = Grid.for_threads(problem, threads, (method.rows, method.columns), most)
     batches, m, n, k = problem.rough
     column_bytes = k * problem.types[1].bytes
-    if m > tile[0]:  # the hardware's prefetching would rest during all passes over b but the first
-        fetch = n * column_bytes > host.CACHED_BYTES or batches * (m + n) * column_bytes > host.UNCACHED_BYTES
+    if m > method.rows:  # the hardware's prefetching would rest during all passes over b but the first
+        fetches = n * column_bytes > host.CACHED_BYTES or batches * (m + n) * column_bytes > host.UNCACHED_BYTES
     else:  # it keeps up with one pass, unless the columns are too short for it to get going
-        fetch = column_bytes <= _SHORT_BYTES * min(m, 2) and batches * n * column_bytes > host.UNCACHED_BYTES
+        fetches = column_bytes <= _SHORT_BYTES * min(m, 2) and batches * n * column_bytes > host.UNCACHED_BYTES
     spreads = m <= 2 and n * column_bytes > 2 * host.UNCACHED_BYTES  # from a cache, it is slower
-    comptime = {"tile": tile, "width": width, "fetch": fetch, "spreads": spreads, "copies": copies}
-    return sizes.bind(dots_matmul, grid.cubes(problem), problem, grid=grid, **comptime)
+    method = method._replace(fetches_b=fetches, spreads=spreads)
+    return sizes.bind(dots_matmul, grid.cubes(problem), problem, grid=grid, method=method)
 
 
 @cj.cpu_kernel
 def dots_matmul(
-    first: cj.Tensor,
-    second: cj.Tensor,
-    result: cj.Tensor,
-    problem: Problem,
-    grid: Grid,
-    tile: cj.comptime[tuple[int, int]],
-    width: cj.comptime[int],
-    fetch: cj.comptime[bool],
-    spreads: cj.comptime[bool],
-    copies: cj.comptime[bool],
+    first: cj.Tensor, second: cj.Tensor, result: cj.Tensor, problem: Problem, grid: Grid, method: cj.comptime[Method]
 ) -> None:
-    work = partial(_multiply_block, problem, tile, width, fetch, spreads, copies)
-    grid.for_each_block(problem, first, second, result, work)
+    grid.for_each_block(problem, first, second, result, partial(_multiply_block, problem, method))
 
 
 @cj.function
-def _multiply_block(
-    problem: Problem, tile: tuple[int, int], width: int, fetch: bool, spreads: bool, copies: bool, block: Block
-) -> None:
+def _multiply_block(problem: Problem, method: Method, block: Block) -> None:
     a, b, out, rows, columns, steps = block
     b = b.transposed if problem.b.order == "neither" else b.transposed._replace(column_stride=1)
-    line = problem.accumulator.line(width)
-    head = cj.select(steps < 8 * width, 0, b.to_alignment(width)) if b.has_dense_rows else 0
-    if copies:
-        pitch = _MOST_COPIED_STEPS + width
-        copy = Matrix(cj.shared(line.scalar, _MOST_COPIED_ROWS, pitch), -head % width, pitch, 1)
-        write(a, copy, rows, steps, line, is_thin=tile[0] <= 2)
-        a = copy
-    passes = ceil_div(rows, tile[0])
-    share, pace = ceil_div(steps, passes), ceil_div(width, passes)
-    # Spread out, a tile's columns lie far apart and the next tile continues each, so the hardware sees long streams.
-    tiles = ceil_div(columns, tile[1])
-    apart, onward = (tiles, 1) if spreads else (1, tile[1])
+    head = cj.select(steps < 8 * method.span, 0, b.to_alignment(method.span)) if b.has_dense_rows else 0
+    if method.copies_a:
+        a = _copy(method, a, rows, steps, head)
+    biases = _biases(method, a, rows, steps) if method.packing.flips_b else None
+    passes = ceil_div(rows, method.rows)
+    share, pace = ceil_div(steps, passes), ceil_div(method.span, passes)
+    tiles = ceil_div(columns, method.columns)
+    apart, onward = (tiles, 1) if method.spreads else (1, method.columns)
     lead = onward * (1 + _BYTES_AHEAD // (onward * steps * problem.types[1].bytes + 1))  # columns, for prefetches
     for column in range(0, tiles * onward, onward):
         b_tile, count = b.at(column, 0)._replace(row_stride=b.row_stride * apart), ceil_div(columns - column, apart)
-        b_columns = [b_tile.at(min(at, count - 1), 0) for at in range(tile[1])]
-        for row in range(0, rows, tile[0]):
-            a_rows = [a.at(min(row + at, rows - 1), 0) for at in range(tile[0])]
-            later = b_tile._replace(start=b.offset(column + lead, row // tile[0] * share))
-            totals = _multiply(a_rows, b_columns, head, steps, line, (later, pace) if fetch else None)
-            _store(totals, out.at(row, column)._replace(column_stride=out.column_stride * apart), rows - row, count)
+        b_columns = [b_tile.at(min(at, count - 1), 0) for at in range(method.columns)]
+        for row in range(0, rows, method.rows):
+            a_rows = [a.at(min(row + at, rows - 1), 0) for at in range(method.rows)]
+            later = b_tile._replace(start=b.offset(column + lead, row // method.rows * share))
+            totals = _multiply(method, a_rows, b_columns, head, steps, (later, pace) if method.fetches_b else None)
+            to = out.at(row, column)._replace(column_stride=out.column_stride * apart)
+            _store(totals, None if biases is None else biases.at(row, 0), to, rows - row, count)
+
+
+def _copy(method: Method, a: Matrix, rows: Any, steps: Any, head: Any) -> Matrix:
+    """With dense rows, which are aligned where b's columns are."""
+    pitch = _MOST_COPIED_STEPS * method.packing.steps + method.span
+    copy = Matrix(cj.shared(method.packing.left, _MOST_COPIED_ROWS, pitch), -head % method.span, pitch, 1)
+    write(a, copy, rows, steps, method.line, is_thin=method.rows <= 2)
+    return copy
 
 
 @cj.function
-def _store(totals: list, out: Matrix, rows: Any, columns: Any) -> None:
+def _biases(method: Method, a: Matrix, rows: Any, steps: Any) -> Matrix:
+    biases = Matrix(cj.shared(method.line.scalar, _MOST_BIASED_ROWS + method.line.width), 0, 1, 0)
+    for row in range(0, rows, method.rows):
+        to = biases.at(row, 0)
+        corrections.write_biases(method.packing, a.at(row, 0), rows - row, steps, method.rows, to, method.line)
+    return biases
+
+
+@cj.function
+def _store(totals: list, biases: Matrix | None, out: Matrix, rows: Any, columns: Any) -> None:
     if not out.has_dense_rows:
         totals, out, rows, columns = transposed(totals), out.transposed, columns, rows
+        biases = None if biases is None else biases.transposed
     for row, lines in enumerate(totals):
         if row and row >= rows:
             break
-        out.store(row, 0, fold_each(lambda x, y: x + y, lines), min(columns, len(lines)))
+        sums = fold_each(lambda x, y: x + y, lines)
+        if biases is not None:
+            sums += biases.load(row, 0, sums.type.width if biases.has_dense_rows else 1)
+        out.store(row, 0, sums, min(columns, len(lines)))
 
 
 @cj.function
 def _multiply(
-    a_rows: list[Matrix], b_columns: list[Matrix], head: Any, depth: Any, line: cj.Type, ahead: tuple | None
+    method: Method, a_rows: list[Matrix], b_columns: list[Matrix], head: Any, depth: Any, ahead: tuple | None
 ) -> list:
     """`ahead` is where this pass starts to fetch the next columns, and how far it goes in each step."""
-    totals = zeros(line, len(a_rows), len(b_columns))
-    first, tail = head, depth - (depth - head) % line.width
+    totals, span = zeros(method.line, len(a_rows), len(b_columns)), method.span
+    add_step = partial(_add_step, method, a_rows, b_columns)
+    first, tail = head, depth - (depth - head) % span
     if len(a_rows) * len(b_columns) < 4:
-        totals, done = add_in_turns(
-            lambda sums, at: _add_step(sums, a_rows, b_columns, head + at * line.width, None, line),
-            totals,
-            (tail - head) // line.width,
-        )
-        first = head + done * line.width
+        whole_lines = (tail - head) // span
+        totals, done = add_in_turns(lambda sums, at: add_step(sums, head + at * span, None), totals, whole_lines)
+        first = head + done * span
     fetched = cj.i64(0)
-    for step in range(first, tail, line.width):
+    for step in range(first, tail, span):
         fetched = _fetch(ahead, len(b_columns), fetched)
-        totals = _add_step(totals, a_rows, b_columns, step, None, line)
+        totals = add_step(totals, step, None)
     for end in range(2):
         count = cj.select(end, depth - tail, head)
         if count > 0:
             fetched = _fetch(ahead, len(b_columns), fetched)
-            totals = _add_step(totals, a_rows, b_columns, end * tail, count, line)
+            totals = add_step(totals, end * tail, count)
     return totals
 
 
@@ -156,7 +190,9 @@ def _fetch(ahead: tuple | None, columns: int, at: Any) -> Any:
 
 
 def _add_step(
-    totals: list, a_rows: list[Matrix], b_columns: list[Matrix], step: Any, count: Any, line: cj.Type
+    method: Method, a_rows: list[Matrix], b_columns: list[Matrix], totals: list, step: Any, count: Any
 ) -> list:
-    left, right = ((row.load(0, step, line.width, count) for row in rows) for rows in (a_rows, b_columns))
-    return add_outer_product(totals, left, right)
+    packing, span = method.packing, method.span
+    left = (packing.of_a(row.load(0, step, span, count)) for row in a_rows)
+    right = (packing.of_b(column.load(0, step, span, count)) for column in b_columns)
+    return packing.add_outer_product(totals, left, right)

@@ -5,8 +5,9 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import cubejit as cj
-from cubeops.matmuls.blocks import add_outer_product, zeros
+from cubeops.matmuls.blocks import zeros
 from cubeops.matmuls.cpu import sizes
+from cubeops.matmuls.cpu.packing import Packing
 from cubeops.matmuls.problem import Problem
 from cubeops.parts import host
 from cubeops.parts.matrix import CACHE_LINE_BYTES, Matrix
@@ -15,11 +16,13 @@ from cubeops.parts.operands import ceil_div, even_block
 _MOST_ROWS = 12  # each needs a general register
 _FEW_ROWS = 8
 _SUMS_IN_FLIGHT = 8  # two multipliers, with a latency of four cycles
+_DOTS_IN_FLIGHT = 12  # vdpbf16ps has a latency of six
+_INTERLEAVING_REGISTERS = 5  # for four rows of bytes: two patterns, the flip, and the halves of a line
 _STEPS_TO_HIDE_A_MISS = 64
 
 
 class Patch(NamedTuple):
-    """In a kernel: the operands of one tile, for some steps along k."""
+    """In a kernel: the operands of one tile, for some steps along k. Where they are packed, a step is a word."""
 
     a_rows: list[Matrix]
     b: Matrix
@@ -28,6 +31,7 @@ class Patch(NamedTuple):
     columns: Any
     steps: Any
     is_first: Any
+    biases: Matrix | None  # a column of what each row adds to its sums
     fetches_a: bool  # the rows of the next tile
     fetched_b: tuple[Any, int]  # the first column that it fetches for a later tile, and how many
 
@@ -47,25 +51,35 @@ class Tile(NamedTuple):
     has_corner: bool  # whether those come short too
     is_ragged: bool  # whether the last line of the widest tile may pass the edge too
     is_padded: bool  # whether b may be read past its edge
+    packing: Packing
 
     @classmethod
     def fitting(cls, problem: Problem, lines: int, is_padded: bool) -> "Tile":
         m, n, type = max(problem.rough.m, 1), max(problem.rough.n, 1), problem.accumulator
-        line, registers = type.line(host.line_width(type, at_most=n)), host.accumulator_registers()
-        across = ceil_div(n, line.width)
+        line, packing = type.line(host.line_width(type, at_most=n)), Packing.of(problem)
+        spare = _INTERLEAVING_REGISTERS if packing.steps == 4 and not is_padded else 0
+        most_sums, across = partial(packing.most_sums, spare=spare), ceil_div(n, line.width)
         lines = min(lines, across)
         if m <= _FEW_ROWS:  # they should fit in one tile, and so pass over b once
-            lines = min(lines, max(registers // m, 3))
+            fewest = 3 if most_sums(3) == host.accumulator_registers() else 2
+            while lines > fewest and most_sums(lines) < m * lines:
+                lines -= 1
         if sizes.is_exact(problem):
             lines = even_block(across, lines, 1)
-            rows = even_block(m, min(registers // lines, _MOST_ROWS), 1)
-            return cls(rows, lines, line, m % rows or rows, (across % lines or lines,), True, False, is_padded)
-        rows = min(registers // lines, _MOST_ROWS if lines > 1 else _SUMS_IN_FLIGHT, m)
+            rows = even_block(m, min(most_sums(lines) // lines, _MOST_ROWS), 1)
+            return cls(rows, lines, line, m % rows or rows, (across % lines or lines,), True, False, is_padded, packing)
+        in_flight = _SUMS_IN_FLIGHT if packing.steps == 1 else _DOTS_IN_FLIGHT
+        rows = min(most_sums(lines) // lines, _MOST_ROWS if lines > 1 else in_flight, m)
         short = rows - rows // 4 if rows == m else ceil_div(rows, 2)
         is_slim = across <= 2 * lines
         is_ragged = is_padded or is_slim
         narrow = tuple(each for each in ((3, 2, 1) if is_slim and lines == 4 else (8, 4, 2, 1)) if each < lines)
-        return cls(rows, lines, line, short, narrow, is_slim and m <= 4 * rows, is_ragged, is_padded)
+        return cls(rows, lines, line, short, narrow, is_slim and m <= 4 * rows, is_ragged, is_padded, packing)
+
+    @property
+    def words(self) -> cj.Type:
+        """A line of the operands, as their copies hold it."""
+        return self.packing.word.line(self.line.width)
 
     @property
     def columns(self) -> int:
@@ -133,7 +147,7 @@ def _add_step(patch: Patch, tile: Tile, totals: list, step: Any) -> list:
     patch.b.prefetch_run(step, *patch.fetched_b, level=2)
     places = _places(patch, tile, tile.is_ragged and not tile.is_padded)
     lines = (patch.b.load(step, at, tile.line.width, count) for at, count in places)
-    return add_outer_product(totals, (row.load(0, step) for row in patch.a_rows[: len(totals)]), lines)
+    return tile.packing.add_outer_product(totals, (row.load(0, step) for row in patch.a_rows[: len(totals)]), lines)
 
 
 @cj.function
@@ -142,6 +156,8 @@ def _add_to(patch: Patch, tile: Tile, totals: list) -> None:
     for row, lines in enumerate(totals):
         if row and row >= patch.rows:
             break
+        if patch.biases is not None:
+            lines = [line + patch.biases.load(row, 0) for line in lines]
         if not patch.is_first:
             lines = [line + sums.load(row, at, width, count) for line, (at, count) in zip(lines, places, strict=True)]
         for line, (at, count) in zip(lines, places, strict=True):

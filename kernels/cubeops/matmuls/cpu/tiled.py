@@ -6,20 +6,20 @@ from typing import Any
 import cubefarm as cf
 import cubejit as cj
 from cubeops.matmuls.blocks import Block, Grid
-from cubeops.matmuls.cpu import copies, sizes, split, symmetric
+from cubeops.matmuls.cpu import copies, corrections, sizes, split, symmetric
 from cubeops.matmuls.cpu.feed import Feed
 from cubeops.matmuls.cpu.registers import Patch, Tile
 from cubeops.matmuls.problem import Problem
 from cubeops.parts import host
 from cubeops.parts.matrix import Matrix
-from cubeops.parts.operands import even_block, round_up
+from cubeops.parts.operands import ceil_div, even_block, round_up
 from cubeops.parts.plans import Plan
 
 # Shared arrays are sized for these, so that block sizes need not be comptime. Pages never used cost nothing.
 _MAX_PACKED_BYTES = 1 << 20
 _MAX_STAGED_ROWS, _MAX_STAGED_COLUMNS = 256, 384
 _CACHE_SHARE = 9 / 16  # for a block of b: a and the sums pass through too
-_LEAST_DEPTH, _STREAMED_COLUMNS = 192, 8192
+_LEAST_DEPTH, _DEPTH_ALIGNMENT, _STREAMED_COLUMNS = 192, 16, 8192
 
 PACKINGS = [{"lines": lines, "depth": depth, "swap": False} for lines in (2, 3, 4) for depth in (192, 384, 768)]
 # Swapped, a is what gets packed, and b is read in place: the better way if b is a large transposed weight.
@@ -29,7 +29,7 @@ STREAMS.append({"lines": 4, "depth": 128, "swap": True})
 
 
 def packed(problem: Problem, threads: int, *, lines: int, depth: int) -> Plan:
-    """Copies b, `depth` rows at a time, into the order in which the tiles read it. Takes any problem."""
+    """Copies b, `depth` rows or words at a time, into the order in which the tiles read it. Takes any problem."""
     return _plan(problem, threads, Tile.fitting(problem, lines, is_padded=True), depth)
 
 
@@ -40,13 +40,15 @@ def streamed(problem: Problem, threads: int, *, lines: int, depth: int) -> Plan:
     if lines > 4 and problem.rough.m > 4:
         raise cf.Unsupported("so wide a tile has room for few rows")
     lines *= 2 if problem.rough.m == 1 else 1  # long runs suit the memory
-    return _plan(problem, threads, Tile.fitting(problem, lines, is_padded=False), depth)
+    tile = Tile.fitting(problem, lines, is_padded=False)
+    return _plan(problem, threads, tile, max(depth // tile.packing.steps, _DEPTH_ALIGNMENT))
 
 
 def _plan(problem: Problem, threads: int, tile: Tile, depth: int) -> Plan:
     feed = Feed.of(problem, tile)
     room = min(int(_CACHE_SHARE * host.private_cache_bytes()), _MAX_PACKED_BYTES) // problem.accumulator.bytes
-    depth = min(depth, room // tile.columns, max(round_up(problem.k, 16), _LEAST_DEPTH)) // 16 * 16
+    all_steps = round_up(ceil_div(problem.k, tile.packing.steps), _DEPTH_ALIGNMENT)
+    depth = min(depth, room // tile.columns, max(all_steps, _LEAST_DEPTH)) // _DEPTH_ALIGNMENT * _DEPTH_ALIGNMENT
     if feed.copies_a:
         depth = min(depth, copies.MAX_DEPTH)
     rereads_b = tile.is_padded or (problem.m > tile.rows and not feed.goes_down)
@@ -62,7 +64,7 @@ def _launch(problem: Problem, threads: int, tile: Tile, feed: Feed, depth: int, 
     if may_be_symmetric and threads > 1:
         threads *= 2  # each thread takes a long strip of the triangle and a short one
     grid = Grid.for_threads(problem, threads, (tile.rows, tile.columns), most)
-    depth = even_block(grid.steps, depth, tile.line.width if tile.is_padded else 1)
+    depth = even_block(grid.steps // tile.packing.steps, depth, tile.line.width if tile.is_padded else 1)
     others = {"grid": grid, "depth": depth, "may_be_symmetric": may_be_symmetric, "tile": tile, "feed": feed}
     return sizes.bind(tiled_matmul, grid.cubes(problem), problem, **others)
 
@@ -92,21 +94,23 @@ def tiled_matmul(
 
 @cj.function
 def _multiply(problem: Problem, diagonal: Any, depth: Any, tile: Tile, feed: Feed, block: Block) -> None:
-    a, b, out, rows, columns, all_steps = block
-    line, packs = tile.line, tile.is_padded
+    line, packs, packing = tile.line, tile.is_padded, tile.packing
+    a, b, all_steps = packing.words_of_a(block.a), packing.words_of_b(block.b), block.steps // packing.steps
+    out, rows, columns = block.out, block.rows, block.columns
     sums = out
     if _stages_result(problem):
         pitch = _MAX_STAGED_COLUMNS + line.width
         sums = Matrix(cj.shared(line.scalar, _MAX_STAGED_ROWS, pitch), 0, pitch, 1)
     if packs:
-        panels = cj.shared(line.scalar, _MAX_PACKED_BYTES // line.scalar.bytes)
+        panels = cj.shared(packing.word, _MAX_PACKED_BYTES // packing.word.bytes)
+    biases = Matrix(cj.shared(line.scalar, tile.rows + line.width), 0, 1, 0) if packing.flips_b else None
     shift = cj.select(columns < 8 * tile.columns, 0, -b.to_alignment(line.width) % line.width) if feed.aligns_b else 0
     span = tile.columns if feed.goes_down else columns + line.width
 
     for start in range(0, max(all_steps, 1), depth):
         steps = min(all_steps - start, depth)
         if packs:
-            copies.pack(b.at(start, 0), steps, columns, panels, (depth, tile.columns), line, feed.is_shallow)
+            copies.pack(b.at(start, 0), steps, columns, panels, (depth, tile.columns), tile.words, feed.is_shallow)
         for begin in range(-shift, columns if feed.goes_down else 1 - shift, span):  # else once, as g++ can see
             for row in range(0, rows, tile.rows):
                 height = min(rows - row, tile.rows)
@@ -115,13 +119,17 @@ def _multiply(problem: Problem, diagonal: Any, depth: Any, tile: Tile, feed: Fee
                     continue
                 a_rows = [a.at(row + min(at, height - 1), start) for at in range(tile.rows)]
                 if feed.copies_a:
-                    a_rows = copies.compact_rows(a.at(row, start), height, steps, tile.rows, line)
+                    a_rows = copies.compact_rows(a.at(row, start), height, steps, tile.rows, tile.words)
+                if biases is not None:
+                    corrections.write_biases(packing, a_rows[0], height, steps, tile.rows, biases, line)
                 fetches = feed.fetches_a, (feed.ahead_in_b(b, row, tile), feed.fetched_b)
                 for edge in range(begin, end, tile.columns):
                     column = max(edge, 0)
                     count = min(edge + tile.columns, columns) - column
                     panel = Matrix(panels, column * depth, tile.columns, 1) if packs else b.at(start, column)
-                    tile.update(Patch(a_rows, panel, sums.at(row, column), height, count, steps, start == 0, *fetches))
+                    to = sums.at(row, column)
+                    tile.update(Patch(a_rows, panel, to, height, count, steps, start == 0, biases, *fetches))
 
+    corrections.add_leftover_steps(packing, block, sums, line)
     if sums is not out:
         copies.write(sums, out, rows, columns, line)
