@@ -1,6 +1,6 @@
 """Tunes cubeops' own kernels for some calls, then times them beside the libraries' and the hardware's limits.
 
-python benchmarks/kernel_speed [FILE] [--device cpu|cuda] [--only matmul|reduce] [--threads 1 8] [--budget SECONDS]
+python benchmarks/kernel_speed [FILE] [--device cpu|cuda] [--only matmul|reduce] [--type bf16|i8] [--threads 1 8]
 
 Without FILE it takes benchmarks/models.toml. A GPU gets its matmuls in bf16, and benchmarks/large.txt besides.
 """
@@ -17,27 +17,33 @@ from on_gpu import Gpu
 from table import report
 
 import cubefarm as cf
-from cubefarm.calls.spec import ArraySpec, Call
+from cubefarm.calls.parse import parse_call
+from cubefarm.calls.spec import Call
 from cubefarm.calls.sweep_file import read_calls
 from cubefarm.worker.machine import usable_cores
 
 FOLDER = Path(__file__).parent.parent
 THREAD_VARIABLES = "OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS", "CUBEJIT_THREADS"
+KEYWORDS = {"cubeops.matmul": {"out_dtype"}, "cubeops.reduce": set()}
 HOLDING_OPENBLAS_BACK = "OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"
 
 
 def calls_of(options: argparse.Namespace) -> list[Call]:
     calls = [call for _, call in read_calls(options.file or FOLDER / "models.toml")]
     if options.device == "cuda" and not options.file:
-        calls = [call.map(in_bf16) if call.op == "cubeops.matmul" else call for call in calls]
+        calls = [in_type(call, "bf16") if call.op == "cubeops.matmul" else call for call in calls]
         calls += [call for _, call in read_calls(FOLDER / "large.txt")]
-    if strangers := [call for call in calls if call.op not in ("cubeops.matmul", "cubeops.reduce") or call.kwargs]:
-        raise cf.BadInput(f"{strangers[0]} is not a call of cubeops.matmul or cubeops.reduce without keywords")
+    if options.type:
+        calls = [in_type(call, options.type) for call in calls if call.op == "cubeops.matmul"]
+    for call in calls:
+        if call.op not in KEYWORDS or not dict(call.kwargs).keys() <= KEYWORDS[call.op]:
+            raise cf.BadInput(f"{call} is not a call of cubeops.matmul, with out_dtype at most, or of cubeops.reduce")
     return [call for call in calls if call.op.endswith(options.only)]
 
 
-def in_bf16(leaf: object) -> object:
-    return replace(leaf, dtype="bf16") if isinstance(leaf, ArraySpec) else leaf
+def in_type(matmul: Call, dtype: str) -> Call:
+    operands = ", ".join(str(replace(operand, dtype=dtype)) for operand in matmul.args)
+    return parse_call(f"{matmul.op}({operands}, out_dtype=i32)" if dtype == "i8" else f"{matmul.op}({operands})")
 
 
 def sweep(calls: list[Call], options: argparse.Namespace, *more: str) -> int:
@@ -53,6 +59,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("file", nargs="?", type=Path, metavar="FILE", help="a sweep file")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--only", choices=["matmul", "reduce"], default="")
+    parser.add_argument("--type", choices=["bf16", "i8"], help="take the matmuls alone, in this type; i8 gives i32")
     parser.add_argument("--threads", type=int, nargs="+", default=sorted({1, usable_cores(1)}), help="on a CPU")
     parser.add_argument("--budget", type=float, metavar="SECONDS", help="of each sweep")
     parser.add_argument("--out", type=Path, default=Path("results/models"), help="of the sweep, which resumes")

@@ -1,7 +1,8 @@
 """Times a call on a CPU beside NumPy and PyTorch, on as many threads.
 
 A call's roofline is the longer of two times, both measured here: its multiplies at the peak rate, and its bytes at the
-best rate at which an array of that size can be read, from whichever cache holds it.
+best rate at which an array of that size can be read, from whichever cache holds it. The peak for bf16 and for bytes
+is that of the processor's best instruction for them.
 """
 
 import math
@@ -10,6 +11,7 @@ from collections.abc import Callable
 from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
+from typing import Any
 
 import numpy as np
 from table import Timing
@@ -21,7 +23,9 @@ from cubejit.cpu.host import available_threads
 ROUNDS, SAMPLES, SECONDS_A_SAMPLE, SECONDS_A_TURN = 3, 5, 0.002, 0.03
 LEAST_SHARE_OF_PEAK, SECONDS_OF_PATIENCE = 0.7, 10
 LINE = cj.f32.line(cj.target_named("cpu").line_bytes // 4)
-SUMS, STEPS = 12, 100_000
+SUMS, STEPS = cj.target_named("cpu").line_registers * 3 // 4, 100_000
+# For the operands of a call: the types of the dot-product instructions that can multiply them.
+DOT_PRODUCTS = {cj.bf16: [(cj.bf16, cj.bf16)], cj.i8: [(cj.u8, cj.i8), (cj.i16, cj.i16)]}
 
 
 @cj.kernel
@@ -29,6 +33,15 @@ def multiply_and_add(out: cj.Tensor, factor: cj.f32, steps: int) -> None:
     sums = [LINE(factor * index) for index in range(SUMS)]
     for _ in range(steps):
         sums = [total * factor + factor for total in sums]
+    out.store(cj.CUBE_POS * LINE.width, sum(sums))
+
+
+@cj.kernel
+def add_dot_products(out: cj.Tensor, types: cj.comptime[tuple[cj.Type, cj.Type]], steps: int) -> None:
+    a, b = (type.line(LINE.bytes // type.bytes)(steps % 2) for type in types)
+    sums = [cj.dot_lanes(a, b, index) for index in range(SUMS)]
+    for _ in range(steps):
+        sums = [cj.dot_lanes(a, b, total) for total in sums]
     out.store(cj.CUBE_POS * LINE.width, sum(sums))
 
 
@@ -48,6 +61,22 @@ def multiplier(threads: int) -> tuple[Callable, float]:
     """A way to keep that many cores at their peak, with its floating-point operations."""
     launch = multiply_and_add.bind(cubes=threads, factor=0.5, steps=STEPS)
     return partial(launch, np.empty(threads * LINE.width, "f4")), 2 * SUMS * STEPS * LINE.width * threads
+
+
+def dot_product_peak(types: tuple[cj.Type, cj.Type], threads: int) -> float:
+    """In operations a second, or 0 if the processor has no such instruction."""
+    if not cj.dot_instruction(*types, cj.target_named("cpu")):
+        return 0
+    run = partial(add_dot_products.bind(cubes=threads, types=types, steps=STEPS), np.empty(threads * LINE.width, "f4"))
+    operations = 2 * SUMS * STEPS * LINE.bytes // types[0].bytes * threads
+    return operations / min(best_seconds(run) for _ in range(20))
+
+
+def as_tensor(array: np.ndarray) -> Any:
+    torch = import_module("torch")
+    if cj.type_of(array.dtype) is cj.bf16:
+        return torch.from_numpy(array.view("i2")).view(torch.bfloat16)
+    return torch.from_numpy(array)
 
 
 def readers(size: int, threads: int) -> list[tuple[Callable, float]]:
@@ -89,27 +118,38 @@ class Cpu:
         self._threads = threads = available_threads()
         self._multiply, flops = multiplier(threads)
         self._peak_seconds = min(best_seconds(self._multiply) for _ in range(20))
-        self._peak = flops / self._peak_seconds
+        self._peaks = {cj.f32: flops / self._peak_seconds}
+        for type, choices in DOT_PRODUCTS.items():
+            self._peaks[type] = max(self._peaks[cj.f32], *(dot_product_peak(types, threads) for types in choices))
         size = 2 * LARGE_BYTES
         bandwidth = max(size * times / best_seconds(run) for run, times in readers(size, threads) * ROUNDS)
-        self.heading = (
-            f"Threads: {threads}. Peak {self._peak / 1e9:.0f} GFLOP/s in f32, memory {bandwidth / 1e9:.0f} GB/s"
-        )
+        peaks = ", ".join(f"{peak / 1e9:.0f} in {type}" for type, peak in self._peaks.items())
+        self.heading = f"Threads: {threads}. Peak GFLOP/s: {peaks}. Memory: {bandwidth / 1e9:.0f} GB/s"
         self.columns = {"x NumPy": ".2f", "x PyTorch": ".2f", "roofline": ".0%"}
 
     def measure(self, trial: Trial) -> Timing:
-        rivals = {"x NumPy": trial.by_own_library()}
-        if find_spec("torch") and {array.dtype.char for array in trial.arrays} in ({"f"}, {"d"}):
-            rivals["x PyTorch"] = trial.by_torch(list(map(import_module("torch").from_numpy, trial.arrays)))
-        trial.check(trial.result, rivals["x NumPy"]())
+        type, *others = {cj.type_of(array.dtype) for array in trial.arrays}
+        rivals = self._rivals(trial, None if others else type)
+        trial.check(trial.result, trial.in_f64() if trial.is_matmul else rivals["x NumPy"]())
         reads, repeats = zip(*readers(trial.bytes, self._threads), strict=True)
         (seconds, *rest), was_quiet = self._in_turns([trial.ours, *rivals.values(), *reads])
         reading = min(taken / times for taken, times in zip(rest[len(rivals) :], repeats, strict=True))
-        roofline = max(reading, trial.flops * max(trial.result.itemsize // 4, 1) / self._peak)
+        peak = self._peaks[type if type in self._peaks and not others else cj.f32]
+        roofline = max(reading, trial.flops * max(trial.result.itemsize // 4, 1) / peak)
         figures = {name: taken / seconds for name, taken in zip(rivals, rest, strict=False)}
         return Timing(
             seconds, figures | {"roofline": roofline / seconds}, "" if was_quiet else " (the machine was busy)"
         )
+
+    def _rivals(self, trial: Trial, type: cj.Type | None) -> dict[str, Callable]:
+        """`type` is that of all operands, if they have one. NumPy multiplies bf16 and bytes in a plain loop."""
+        rivals, result = {}, cj.type_of(trial.result.dtype)
+        is_narrow = trial.is_matmul and (type, result) in ((cj.bf16, cj.bf16), (cj.i8, cj.i32))
+        if not is_narrow and not trial.kwargs:
+            rivals["x NumPy"] = trial.by_own_library()
+        if find_spec("torch") and (is_narrow or (type in (cj.f32, cj.f64) and not trial.kwargs)):
+            rivals["x PyTorch"] = trial.by_torch(list(map(as_tensor, trial.arrays)))
+        return rivals
 
     def _in_turns(self, functions: list[Callable]) -> tuple[list[float], bool]:
         """The best time of each, and whether enough rounds began and ended with all cores free.

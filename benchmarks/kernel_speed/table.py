@@ -25,11 +25,13 @@ class Device(Protocol):
 
 def report(device: Device, calls: list[Call], must_be_tuned: bool) -> int:
     """Returns 1 if a call has no figure."""
-    print(f"\n{device.heading}\n{'call':58} {'ours us':>9}", *(f"{name:>9}" for name in device.columns), " choice")
+    names = [str(call).removeprefix("cubeops.") for call in calls]
+    width = max(map(len, names), default=0)
+    print(f"\n{device.heading}\n{'call':{width}} {'ours us':>9}", *(f"{name:>9}" for name in device.columns), " choice")
     groups, failures = defaultdict(list), []
-    for call in calls:
-        trial, name = Trial(call, device.is_gpu), str(call).removeprefix("cubeops.")
-        choice = trial.tunables.choice(*trial.args)
+    for call, name in zip(calls, names, strict=True):
+        trial = Trial(call, device.is_gpu)
+        choice = trial.tunables.choice(*trial.args, **trial.kwargs)
         chosen = " ".join([choice.tunable, *map(str, choice.config.values())])
         if must_be_tuned and not choice.tuned:
             failures.append(f"{name}: the sweep gave it no choice")
@@ -42,7 +44,9 @@ def report(device: Device, calls: list[Call], must_be_tuned: bool) -> int:
         cells = (
             format(figures[column], style) if column in figures else "-" for column, style in device.columns.items()
         )
-        print(f"{name:58} {seconds * 1e6:9.1f}", *(f"{cell:>9}" for cell in cells), f" {chosen}{remark}", flush=True)
+        print(
+            f"{name:{width}} {seconds * 1e6:9.1f}", *(f"{cell:>9}" for cell in cells), f" {chosen}{remark}", flush=True
+        )
         for group in trial.groups():
             groups[group].append(figures)
     print(f"\n{'geometric mean (lowest)':38}", *(f"{name:>14}" for name in device.columns))

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import cached_property, partial
 from importlib import import_module
+from types import ModuleType
 
 import numpy as np
 
@@ -18,13 +19,25 @@ class WrongResult(Exception):
     pass
 
 
+def int8_product(torch: ModuleType, a: Array, b: Array) -> Array:
+    """PyTorch's one routine with i32 sums takes two matrices."""
+    if a.ndim == b.ndim == 2:
+        return torch._int_mm(a, b)
+    batches = torch.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    out = torch.empty((*batches, a.shape[-2], b.shape[-1]), dtype=torch.int32)
+    matrices = (x.expand(*batches, -1, -1).flatten(0, -3) for x in (a, b, out))
+    for left, right, result in zip(*matrices, strict=True):
+        torch._int_mm(left, right, out=result)
+    return out
+
+
 class Trial:
     def __init__(self, call: Call, on_gpu: bool) -> None:
         self.tunables = getattr(cubeops, call.op.removeprefix("cubeops."))
         self.is_matmul = self.tunables is cubeops.matmul
-        self.args, _ = make_arguments(self.tunables, call, on_gpu, seed=0)
+        self.args, self.kwargs = make_arguments(self.tunables, call, on_gpu, seed=0)
         self.arrays = self.args if self.is_matmul else self.args[:1]
-        self.ours = partial(self.tunables, *self.args)
+        self.ours = partial(self.tunables, *self.args, **self.kwargs)
 
     @cached_property
     def result(self) -> Array:
@@ -43,9 +56,18 @@ class Trial:
         first, second, *axis = self.args
         return partial(np.matmul, first, second) if self.is_matmul else partial(getattr(first, second), *axis)
 
+    def in_f64(self) -> np.ndarray:
+        """A matmul's answer, in the result's type."""
+        first, second = (array.astype(np.float64) for array in self.arrays)
+        product = first @ second
+        return (product if self.result.dtype.kind in "fV" else product.astype(np.int64)).astype(self.result.dtype)
+
     def by_torch(self, tensors: list[Array]) -> Callable:
+        torch = import_module("torch")
+        if self.is_matmul and tensors[0].dtype is torch.int8:
+            return partial(int8_product, torch, *tensors)
         name = "matmul" if self.is_matmul else {"min": "amin", "max": "amax"}.get(self.args[1], self.args[1])
-        return partial(getattr(import_module("torch"), name), *tensors, *self.args[2:])
+        return partial(getattr(torch, name), *tensors, *self.args[2:])
 
     def check(self, got: np.ndarray, want: np.ndarray) -> None:
         tolerance = (2e-2 if self.args[0].itemsize == 2 else 1e-3) * (got.dtype.kind in "fV")
