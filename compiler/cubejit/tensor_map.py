@@ -41,6 +41,7 @@ class Tiles(NamedTuple):
     nan_fill: bool = False  # past the edges, in place of zeros
     prefetch: int = 128  # bytes that a miss brings into the L2 cache
     window: Window | None = None
+    tf32: bool = False  # a load rounds f32 to the nearest tf32, where tensor cores would cut it short
 
     def of(self, array: arrays.Array) -> "TensorMap":
         return TensorMap(array, **self._asdict())
@@ -55,14 +56,15 @@ class TensorMap:
     def __init__(self, array: arrays.Array, box: Sequence[int], **options: Any) -> None:
         if not arrays.library(array):
             raise TypeError(f"a tensor map takes a NumPy, CuPy or PyTorch array, not {type(array).__name__}")
-        box, swizzle, shape, strides, steps, nan_fill, prefetch, window = Tiles(box, **options)
+        given = Tiles(box, **options)
+        shape, strides, steps = given.shape, given.strides, given.steps
         self.array, self.dtype, self.itemsize = array, array.dtype, array.itemsize
         self.follows_array = shape is None or strides is None
         self.shape = _integers(array.shape if shape is None else shape)
         self.strides = _integers(arrays.strides(array) if strides is None else strides)
-        self.ndim, self.tiling = len(self.shape), Tiling(_integers(box), swizzle, window is not None)
+        self.ndim, self.tiling = len(self.shape), Tiling(_integers(box), given.swizzle, given.window is not None)
         self.steps = (1,) * self.ndim if steps is None else _integers(steps)
-        self.tiles = Tiles(self.tiling.box, swizzle, self.shape, self.strides, self.steps, nan_fill, prefetch, window)
+        self.tiles = given._replace(box=self.tiling.box, shape=self.shape, strides=self.strides, steps=self.steps)
         self._check_tiling()
         self._check_array()
 
@@ -128,6 +130,8 @@ class TensorMap:
             raise Unsupported(f"a tensor map needs dense rows at multiples of 16 bytes, not strides {self.strides}")
         if self.tiles.nan_fill and dtype_name(self.dtype) not in ("f16", "bf16", "f32", "f64"):
             raise TypeError(f"nan_fill takes floats of 16 bits or more, not {self.dtype}")
+        if self.tiles.tf32 and dtype_name(self.dtype) != "f32":
+            raise TypeError(f"a tensor map with tf32=True takes f32, not {self.dtype}")
         if arrays.pointer(self.array) % CHUNK_BYTES:
             raise Unsupported(f"a tensor map needs an array aligned to {CHUNK_BYTES} bytes")
 

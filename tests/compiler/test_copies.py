@@ -2,8 +2,10 @@ from functools import partial
 
 import numpy as np
 import pytest
+from cuda.bindings.driver import CUtensorMapDataType
 
 import cubejit as cj
+from cubejit.cuda import tensor_maps
 
 
 @cj.kernel
@@ -143,6 +145,17 @@ def test_tiles_in_steps_with_nan_past_the_edges(cuda, rng):
     x, out = rng.random((8, 8), "f4"), np.zeros((4, 8), "f4")
     cuda(read_tile, cj.TensorMap(x, (4, 8), steps=(3, 1), nan_fill=True), out, target="sm_90")
     np.testing.assert_array_equal(out, np.pad(x, (0, 4), constant_values=np.nan)[1::3, 4:])
+
+
+def test_tiles_that_are_rounded_to_tf32(cuda):
+    last_bit, x, out = 2.0**-10, np.zeros((8, 12), "f4"), np.zeros((4, 8), "f4")
+    x[1, 4:] = [*(1 + last_bit * np.array([0.25, 0.5, 0.75, 1.5])), -1 - 0.75 * last_bit, np.inf, np.nan, 3]
+    map = cj.TensorMap(x, (4, 8), tf32=True)
+    cuda(read_tile, map, out, target="sm_90")
+    np.testing.assert_array_equal(out[0], [1, 1, 1 + last_bit, 1 + 2 * last_bit, -1 - last_bit, np.inf, np.nan, 3])
+    assert tensor_maps.data_type(map) == CUtensorMapDataType.CU_TENSOR_MAP_DATA_TYPE_TFLOAT32
+    with pytest.raises(TypeError, match="takes f32"):
+        cj.TensorMap(x.view("i4"), (4, 8), tf32=True)
 
 
 def test_a_launch_bound_to_tiles_takes_plain_arrays(rng):

@@ -1,6 +1,7 @@
 """One kernel has every planted fault, and picks one at run time, so that it is compiled once."""
 
 import inspect
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -266,6 +267,33 @@ def test_a_cube_must_outlive_reads_from_its_cluster():
         assert out.tolist() == [1, 0]
         with pytest.raises(cj.KernelFault, match=r"reads from cube . of its cluster, which may have ended"):
             reads_its_neighbour.launch(out, False, cubes=2, cluster=2)
+
+
+@cj.kernel
+def writes_to_its_neighbour(mail: cj.Tensor, out: cj.Tensor, sync: int, in_shared: bool):
+    box, (barrier,), me = cj.shared(cj.f64, 1), cj.barriers(1), cj.CUBE_POS_CLUSTER
+    barrier.init(1)
+    cj.sync_cluster()
+    box[0] = me
+    mail[me] = me
+    if sync == 0:
+        barrier.arrive_in(1 - me)
+        barrier.wait_parity(0)
+    elif sync == 1:
+        cj.meet_cluster()
+    else:
+        cj.sync_cluster()
+    out[me] = cj.load_from_cube(box.pointer(), 1 - me) if in_shared else mail[1 - me]
+    cj.sync_cluster()
+
+
+@pytest.mark.parametrize("in_shared", [False, True])
+@pytest.mark.parametrize("sync", range(3), ids=["arrive_in", "meet_cluster", "sync_cluster"])
+def test_each_sync_of_a_cluster_publishes_only_what_its_fence_covers(sync, in_shared):
+    out, is_published = np.zeros(2), sync == 2 or (sync == 1 and in_shared)
+    with cj.simulate(), nullcontext() if is_published else pytest.raises(cj.KernelFault, match="use sync_cluster"):
+        writes_to_its_neighbour.launch(np.zeros(2), out, sync, in_shared, cubes=2, cluster=2)
+        assert out.tolist() == [1, 0]
 
 
 @cj.kernel

@@ -49,7 +49,7 @@ def check(request, monkeypatch, on_gpu):
     def placed(value):
         return on_gpu(value) if is_real and isinstance(value, np.ndarray) else value
 
-    def run(name, config, a, b, architecture="sm_90a", **options):
+    def run(name, config, a, b, architecture="sm_90a", want=None, **options):
         try:
             with nullcontext() if is_real else cj.simulate(architecture):
                 got = TUNABLES[name].bound(config)(placed(a), placed(b), **{k: placed(v) for k, v in options.items()})
@@ -57,7 +57,7 @@ def check(request, monkeypatch, on_gpu):
             if is_real and gpu_for(placed(a)).target.name != "sm_90a":
                 pytest.skip(str(refusal))
             raise
-        want = expected(a, b, **options)
+        want = expected(a, b, **options) if want is None else want
         assert got.dtype == want.dtype
         np.testing.assert_array_equal(
             (got.get() if is_real else got).astype("f8"), want.astype("f8"), f"{name} {config}"
@@ -165,6 +165,14 @@ def test_the_options_on_a_cpu(types):
 )
 def test_vendor_takes_what_cublas_has(check, dtype, options):
     check("vendor", {}, matrix(3, 24, 64, dtype=dtype), matrix(3, 64, 40, dtype=dtype, transposed=True), **options)
+
+
+@pytest.mark.parametrize(("name", "config"), [("cuda_wgmma", WGMMA), ("cuda_mma", MMA)])
+def test_tensor_cores_round_what_tf32_does_not_hold(check, name, config):
+    a, b, _ = typed_call("tf32")
+    a[...], b[...] = 0, 1 + 0.75 * 2**-10
+    a[:, 0] = 1 + 0.75 * 2**-10
+    check(name, config, a, b, tf32=True, want=np.full((24, 40), (1 + 2**-10) ** 2, "f4"))
 
 
 def test_a_sweep_checks_tf32_on_numbers_that_it_holds_exactly():

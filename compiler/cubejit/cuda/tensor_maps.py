@@ -14,6 +14,7 @@ from cubejit.tensor_map import PREFETCHES, SWIZZLES, TensorMap, Tiles
 _MAP_BYTES = 128
 _UNSIGNED_TYPES = {1: 0, 2: 1, 4: 2, 8: 4}  # by size: a copy does not look at the values
 _FLOAT_TYPES = {"f16": 6, "f32": 7, "f64": 8, "bf16": 9}  # unless it fills with NaN
+_TFLOAT32 = 11  # or rounds
 _NO_INTERLEAVE = 0
 # Drivers up to this one set a bit wrongly for small tensors. CUTLASS and Triton clear it too.
 _LAST_FAULTY_DRIVER, _SMALL_BYTES, _FAULTY_BIT = 13010, 128 << 10, 1 << 21
@@ -21,8 +22,14 @@ _LAST_FAULTY_DRIVER, _SMALL_BYTES, _FAULTY_BIT = 13010, 128 << 10, 1 << 21
 
 def encoder(map: TensorMap, gpu: int) -> Callable[[int], array]:
     """What encodes this map for the array at an address. It remembers the latest, since allocators reuse them."""
-    type = _FLOAT_TYPES[dtype_name(map.dtype)] if map.tiles.nan_fill else _UNSIGNED_TYPES[map.itemsize]
-    return _encoder(map.tiles, map.byte_strides, type, gpu)
+    return _encoder(map.tiles, map.byte_strides, data_type(map), gpu)
+
+
+def data_type(map: TensorMap) -> int:
+    """Its CUtensorMapDataType."""
+    if map.tiles.tf32:
+        return _TFLOAT32
+    return _FLOAT_TYPES[dtype_name(map.dtype)] if map.tiles.nan_fill else _UNSIGNED_TYPES[map.itemsize]
 
 
 @lru_cache(maxsize=1024)

@@ -109,7 +109,10 @@ class Barrier(NamedTuple):
         return emit(_ARRIVE_MANY, u64, self.operand, _word(count))
 
     def arrive_in(self, cube: Any) -> None:
-        """Arrives at the same barrier of the cube whose CUBE_POS_CLUSTER that is."""
+        """Arrives at the same barrier of the cube whose CUBE_POS_CLUSTER that is. It publishes no writes there.
+
+        It hands back shared memory that this unit has finished reading. To pass data on, use `sync_cluster`.
+        """
         emit(_ARRIVE_IN, None, self.operand, _word(cube))
 
     def expect(self, bytes: Any) -> None:

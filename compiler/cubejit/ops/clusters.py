@@ -19,7 +19,7 @@ _LOAD = Op(
 _MEET = Op(
     "meet_cluster",
     ptx="fence.release.sync_restrict::shared::cta.cluster; barrier.cluster.arrive.relaxed; barrier.cluster.wait;",
-    model="sim::sync(sim::CLUSTER);",
+    model="sim::sync(sim::CLUSTER, sim::SHARED_WRITES);",
     lowest_sm=90,
 )
 
@@ -35,5 +35,8 @@ def load_from_cube(source: Pointer, cube: Any, width: int = 1) -> Any:
 
 
 def meet_cluster() -> None:
-    """`sync_cluster` for shared memory alone, which spares its costly fence. The simulator takes it for that one."""
+    """A cheaper `sync_cluster`, which publishes a cube's writes to its own shared memory and orders no tensor's.
+
+    A unit that reads another cube's memory must use the value before the meeting that lets that cube go on.
+    """
     emit(_MEET, None)

@@ -14,7 +14,7 @@ from cubejit.ops.memory import Pointer, Tensor, address_of
 __all__ = ["commit_stores", "tensor_map_address", "tma_load", "tma_load_im2col", "tma_store", "wait_stores"]
 
 _MODEL = """struct TensorMap {  // as simulator/launcher.py packs it, with the innermost axis first
-    i64 address, rank, swizzle, nan_fill, shape[5], strides[5], box[5], lower[5], upper[5], steps[5];
+    i64 address, rank, swizzle, nan_fill, tf32, shape[5], strides[5], box[5], lower[5], upper[5], steps[5];
 };
 struct Point { i64 at[5]; };
 
@@ -53,14 +53,21 @@ void each_chunk(const i64* words, const void* tile, Point start, const Point* sh
     }
 }
 
+// To the nearest, and on a tie to even. Infinity and NaN stay.
+u32 rounded_to_tf32(u32 bits) {
+    return (bits >> 23 & 0xff) == 0xff ? bits : (bits + 0xfff + (bits >> 13 & 1)) & ~0x1fffu;
+}
+
 void tma_load(const i64* map, const void* tile, const void* barrier, u32 cubes, Point start, const Point* shift) {
     if (!cubes) sim::fail(sim::MISUSE, "multicasts to no cube");
     for (int rank = 0; rank < 16; rank++) {
         if (!(cubes >> rank & 1)) continue;
         each_chunk(map, sim::in_cube(tile, rank), start, shift, [=](const void* chunk, const void* source, i64 bytes) {
-            char data[16];
+            u32 data[4];
             __builtin_memset(data, ((const TensorMap*)map)->nan_fill ? 0xff : 0, 16);
             if (bytes) __builtin_memcpy(data, sim::async_read(source, bytes, 16, sim::ASYNC), bytes);
+            if (((const TensorMap*)map)->tf32)
+                for (u32& word : data) word = rounded_to_tf32(word);
             sim::async_write(chunk, data, 16, 16, sim::ASYNC);
         });
         sim::complete_on(sim::in_cube(barrier, rank));

@@ -109,4 +109,4 @@ def _packed(map: TensorMap, address: int) -> bytes:
     window = map.tiles.window
     lists = map.shape, map.byte_strides, map.tiling.box, *((0, *part, 0) for part in window or [(), ()]), map.steps
     words = [word for sizes in lists for word in [*reversed(sizes), *[0] * 5][:5]]
-    return struct.pack("34q", address, map.ndim, map.tiling.swizzle, map.tiles.nan_fill, *words)
+    return struct.pack("35q", address, map.ndim, map.tiling.swizzle, map.tiles.nan_fill, map.tiles.tf32, *words)

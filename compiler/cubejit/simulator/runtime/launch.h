@@ -83,7 +83,7 @@ static void reset_cluster(const Sizes& sizes, Dim3 first) {
         Dim3 at = point(rank, sizes.cluster), cube = {first.x + at.x, first.y + at.y, first.z + at.z};
         unit.position = {point(index, sizes.units), cube, sizes.cubes, index, index % 32, rank};
         unit.agent = agent, unit.has_ended = false, unit.last_read = nullptr, unit.registers_gained = 0;
-        unit.clock.assign(units.size() + sizes.barriers * cluster_size, 0);
+        unit.clock.assign(entries_within(EVERYTHING), 0);
         unit.tick();
     }
 }
@@ -121,6 +121,8 @@ extern "C" int cubejit_simulate(decltype(entry) kernel, const void* given, const
     memories = arrays, memory_count = sizes->memories;
     cube_size = volume(sizes->units), cluster_size = volume(sizes->cluster);
     units.assign(cube_size * cluster_size, {});
+    agent_count = units.size() + sizes->barriers * cluster_size;
+    section_stride = cluster_size > 1 ? agent_count : 0;
     size_t stack_bytes = units.size() * STACK_BYTES;
     void* stacks = mmap(0, stack_bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (stacks == MAP_FAILED) return 2;

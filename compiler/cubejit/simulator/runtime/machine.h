@@ -13,7 +13,10 @@ enum Fault { OUT_OF_BOUNDS, MISALIGNED, UNINITIALISED, RACE, DIVERGENCE, DEADLOC
 // Waiting for other units. To meet orders no memory; to sync does.
 enum Scope { PLANE, WARPGROUP, CUBE, CLUSTER };
 void meet(Scope scope, u32 members = ~0u);  // a bit for each unit of the plane that takes part
-void sync(Scope scope);
+// What a sync or an arrival passes on, each with those before it: that earlier reads of shared memory are over, the
+// writes to shared memory, and the accesses to global memory.
+enum Reach { SHARED_READS, SHARED_WRITES, EVERYTHING };
+void sync(Scope scope, Reach reach = EVERYTHING);
 void sync_named(int name, int units);
 void set_registers(int count, int at_launch);  // waits for the cube's others to give them back
 void* mailbox(i64 bytes, u32 members = ~0u);  // the plane's: fill it, meet, then read it

@@ -92,12 +92,13 @@ static Span locate(const void* pointer, i64 bytes, int alignment, const char* ve
 
 static Access now(Kind kind) { return {0, self->clock[self->agent], cluster_serial, self->agent, site, kind}; }
 
-static bool is_known(const Access& access) {
-    if (access.cluster == cluster_serial && self->clock[access.agent] >= access.epoch) return true;
+static bool is_known(const Access& access, Reach reach) {
+    const size_t place = place_in_clock(access.agent, reach);
+    if (access.cluster == cluster_serial && self->clock[place] >= access.epoch) return true;
     for (const Acquisition& acquired : acquisitions) {
         const Release& release = releases[acquired.release];
-        if (release.cluster == access.cluster && release.clock[access.agent] >= access.epoch &&
-            self->clock[acquired.agent] >= acquired.epoch) return true;
+        if (release.cluster == access.cluster && release.clock[place] >= access.epoch &&
+            self->clock[place_in_clock(acquired.agent, reach)] >= acquired.epoch) return true;
     }
     return false;
 }
@@ -114,16 +115,24 @@ struct Byte {
         fail(kind, "%s offset %lld of %s%s", verb, (span.offset + at) / span.memory->element_bytes, span.memory->name, why);
     }
 
-    void check_ordered(u32 list, const char* verb) const {
+    // How far the syncs since another access must reach. A copy that has landed is over, like a read, for a writer.
+    Reach reach_needed(const Access& other, bool overwrites) const {
+        if (span.memory->space == GLOBAL) return EVERYTHING;
+        return other.kind == READ || (other.kind == PROXY_WRITE && overwrites) ? SHARED_READS : SHARED_WRITES;
+    }
+
+    void check_ordered(u32 list, const char* verb, bool overwrites = false) const {
         for (; list; list = shadow.accesses[list].next) {
             const Access& other = shadow.accesses[list];
             if (other.kind == IN_FLIGHT) fault(RACE, verb, " before a wait for the copy that writes it", other.site);
-            if (is_known(other)) continue;
-            char who[40] = "a copy", why[120];
+            if (is_known(other, reach_needed(other, overwrites))) continue;
+            char who[40] = "a copy", why[200];
             if (other.cluster != cluster_serial) strcpy(who, "another cube");
             else if (other.agent < int(units.size()))
                 sprintf(who, "unit %d%s", other.agent % cube_size, other.agent / cube_size == here->rank ? "" : " of another cube");
-            sprintf(why, ", which %s %s, and nothing orders the two", who, other.kind == READ ? "reads" : "writes");
+            const char* lack = "nothing orders the two";
+            if (is_known(other, SHARED_READS)) lack = "arrive_in or meet_cluster does not order these; use sync_cluster";
+            sprintf(why, ", which %s %s, and %s", who, other.kind == READ ? "reads" : "writes", lack);
             fault(RACE, verb, why, other.site);
         }
     }
@@ -141,7 +150,7 @@ struct Byte {
     void check_read() const { check_written("reads"), check_ordered(cell.atomics, "reads"); }
 
     void overwrite(const Access& access) const {
-        check_ordered(cell.write, "writes"), check_unread("writes"), check_ordered(cell.atomics, "writes");
+        check_ordered(cell.write, "writes", true), check_unread("writes"), check_ordered(cell.atomics, "writes");
         cell = {shadow.add(access)};
     }
 

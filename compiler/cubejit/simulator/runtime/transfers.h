@@ -114,7 +114,7 @@ static void settle(Barrier& barrier) {
     if (barrier.pending || barrier.bytes) return;
     barrier.phase++, barrier.pending = barrier.expected;
     barrier.completed = barrier.gathering;
-    barrier.gathering[barrier.agent]++;
+    advance(barrier.gathering, barrier.agent);
 }
 
 void barrier_init(const void* address, i64 arrivals) {
@@ -122,7 +122,7 @@ void barrier_init(const void* address, i64 arrivals) {
     Barrier& barrier = barriers[u64(write(address, 8, 8))];
     if (!barrier.agent) barrier.agent = units.size() + barriers.size() - 1, barrier.gathering.resize(self->clock.size());
     barrier.expected = barrier.pending = arrivals, barrier.bytes = barrier.phase = 0;
-    barrier.gathering[barrier.agent]++;
+    advance(barrier.gathering, barrier.agent);
 }
 
 void barrier_expect(const void* address, i64 bytes) {
@@ -136,9 +136,10 @@ u64 barrier_arrive(const void* address, i64 arrivals) {
     Barrier& barrier = barrier_at(address);
     if (arrivals < 1 || arrivals > barrier.pending)
         fail(MISUSE, "arrives %lld times at a barrier that awaits %lld arrivals", arrivals, barrier.pending);
-    if (int rank = locate(address, 8, 8, "").rank; rank != here->rank) visits.push_back({now(WRITE), rank});
+    const int rank = locate(address, 8, 8, "").rank;
+    if (rank != here->rank) visits.push_back({now(WRITE), rank});
     u64 phase = barrier.phase;
-    join(barrier.gathering, self->clock);
+    join(barrier.gathering, self->clock, rank == here->rank ? EVERYTHING : SHARED_READS);
     self->tick();
     barrier.pending -= arrivals;
     settle(barrier);

@@ -20,12 +20,23 @@ int site;
 const unsigned char POISON = 0xff;  // NaN in most floats
 
 // An entry for each agent of the cluster: its units, then its barriers, which own the copies that complete on them.
+// A clock has such a section for each Reach. They differ only between cubes, so a lone cube's sections coincide.
 using Clock = vector<u32>;
+static size_t agent_count, section_stride;
 
-static __attribute__((optimize("O3"))) void join(Clock& clock, const Clock& other) {
+static size_t place_in_clock(int agent, Reach reach) { return reach * section_stride + agent; }
+static size_t entries_within(Reach reach) { return reach * section_stride + agent_count; }
+
+static void advance(Clock& clock, int agent) {
+    const u32 next = clock[agent] + 1;
+    for (Reach reach : {SHARED_READS, SHARED_WRITES, EVERYTHING}) clock[place_in_clock(agent, reach)] = next;
+}
+
+static __attribute__((optimize("O3"))) void join(Clock& clock, const Clock& other, Reach reach = EVERYTHING) {
     u32* ours = clock.data();
     const u32* theirs = other.data();
-    for (size_t at = 0, count = other.size(); at < count; at++) ours[at] = ours[at] < theirs[at] ? theirs[at] : ours[at];
+    const size_t count = other.empty() ? 0 : entries_within(reach);
+    for (size_t at = 0; at < count; at++) ours[at] = ours[at] < theirs[at] ? theirs[at] : ours[at];
 }
 
 struct Group;
@@ -46,7 +57,7 @@ struct Unit {
     jmp_buf context;
 
     // What it does from now on is news to all who have its clock.
-    void tick() { clock[agent]++; }
+    void tick() { advance(clock, agent); }
 };
 
 struct Group {
@@ -56,6 +67,7 @@ struct Group {
     vector<Unit*> waiting;
     u64 meetings;
     vector<char> mailboxes[2];  // a unit is at most one meeting ahead
+    Reach reach = EVERYTHING;   // the least that a unit has brought to this meeting
 };
 
 struct Report {
@@ -120,11 +132,15 @@ static void release_if_full(Group& group, bool orders) {
     if (group.waiting.empty() || int(group.waiting.size()) < group.size) return;
     if (orders) {
         Clock known = group.waiting[0]->clock;
-        for (Unit* unit : group.waiting) join(known, unit->clock);
-        for (Unit* unit : group.waiting) unit->clock = known, unit->tick();
+        for (Unit* unit : group.waiting) join(known, unit->clock, group.reach);
+        for (Unit* unit : group.waiting) {
+            std::copy_n(known.begin(), entries_within(group.reach), unit->clock.begin());
+            unit->tick();
+        }
     }
     for (Unit* unit : group.waiting) unit->group = nullptr;
     group.waiting.clear();
+    group.reach = EVERYTHING;
     group.meetings++;
 }
 
@@ -151,7 +167,12 @@ static Group& group_of(Scope scope, bool orders, u32 members = ~0u) {
 }
 
 void meet(Scope scope, u32 members) { attend(group_of(scope, false, members), false); }
-void sync(Scope scope) { attend(group_of(scope, true), true); }
+
+void sync(Scope scope, Reach reach) {
+    Group& group = group_of(scope, true);
+    group.reach = std::min(group.reach, reach);
+    attend(group, true);
+}
 
 void sync_named(int name, int count) {
     if (name < 1 || name >= NAMED_BARRIERS) fail(MISUSE, "names barrier %d; there are 1 to 15", name);

@@ -103,7 +103,9 @@ class Sums(NamedTuple):
                 if is_wanted:
                     result.store(top + row, left + column, fold_pairwise(operator.add, lines))
         if parts > 1:
-            cj.meet_cluster()  # the others may still read this cube's sums
+            # The others may still read this cube's sums. The meeting's fence does not cover their reads, which are
+            # safe because each unit has stored what it read before it comes here.
+            cj.meet_cluster()
 
     @cj.function
     def _terms(self, memory: cj.Array, place: tuple[Any, Any], is_wanted: Any, parts: int) -> list[Any]:

@@ -19,7 +19,8 @@ def tiles_of(job: Job, side: Side, size: int, sharers: int) -> cj.Tiles:
     strides = *side.batch_strides, side.pitch, 1
     box = *[1] * len(batches), panels.lines // sharers, panels.width
     # Along k, a miss also brings in the next stage's part of the line, so memory is read in longer runs.
-    return cj.Tiles(box, panels.swizzle, shape, strides, prefetch=DEPTH_BYTES * (1 if swap else 2))
+    prefetch = DEPTH_BYTES * (1 if swap else 2)
+    return cj.Tiles(box, panels.swizzle, shape, strides, prefetch=prefetch, tf32=side.type is cj.tf32)
 
 
 def prefetch_map(map: Any) -> None:
