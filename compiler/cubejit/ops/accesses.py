@@ -102,6 +102,8 @@ def load(array: str, offset: Any, type: Type, count: Any, fill: Any) -> Any:
     stored = _stored(type)
     if count is None:
         op = {"scalar": _LOAD_SCALAR, "lanes": _LOAD}.get(_masking(stored), _LOAD_ONCE)
+        if op is _LOAD_ONCE and stored.bits < 32 and stored.bytes < builder().target.line_bytes:
+            op = _LOAD  # it is likely to be widened, which Zen 3 does twice as fast from memory
         return cast(emit(op, stored, offset, array=array), type.scalar)
     return cast(_move_part(_LOAD_PART, stored, array, offset, stored(cast(fill, type.scalar)), count), type.scalar)
 

@@ -30,7 +30,7 @@ _TRUNCATE = _CONVERT._replace(
     ),
 )
 # Before version 14, g++ widens each half of a line by itself and then joins them.
-_WIDEN = Op("cast", cpu='asm("vpmov{fill}x{sizes} %1, %0" : "=v"({r}) : "v"({0}));', is_pure=True, has_fallback=True)
+_WIDEN = Op("cast", cpu='asm("vpmov{fill}x{sizes} %1, %0" : "=v"({r}) : "vm"({0}));', is_pure=True, has_fallback=True)
 _SIZE_LETTERS = {8: "b", 16: "w", 32: "d", 64: "q"}
 _REINTERPRET = portable("reinterpret", "COPY_BITS({r}, {0});")
 _BITCAST = portable("bitcast", "COPY_BITS({r}, {0});", lanewise=True, cpu_lines="({T}){0}")
