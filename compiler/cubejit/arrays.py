@@ -2,13 +2,15 @@
 
 import ctypes
 import sys
+import threading
 from collections.abc import Callable, Sequence
 from functools import cache, partial
 from itertools import accumulate
 from operator import attrgetter, mul
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from cubejit.dtypes import LONG_NAMES, MINIFLOATS, dtype_name, numpy_dtype
 
@@ -19,9 +21,6 @@ __all__ = [
 
 Array = Any
 _ARRAY_CLASSES = {"numpy": "ndarray", "cupy": "ndarray", "torch": "Tensor"}
-# All of the address space as one buffer. It leaves out the first page, so that NumPy refuses a null pointer.
-_FIRST_ADDRESS = 4096
-_MEMORY = memoryview((ctypes.c_char * (1 << 62)).from_address(_FIRST_ADDRESS))
 
 
 @cache
@@ -59,8 +58,8 @@ def pointer(array: Array) -> int:
 @cache
 def pointer_of(kind: Any) -> Callable[[Array], int]:
     """What reads the address of an array of this class."""
-    if (library := library_of(kind)) == "numpy":  # it follows the object's header; .ctypes takes five times as long
-        return lambda array: ctypes.c_size_t.from_address(id(array) + object.__basicsize__).value
+    if (library := library_of(kind)) == "numpy":  # .ctypes takes five times as long
+        return lambda array: _address_of(array).value
     return kind.data_ptr if library == "torch" else attrgetter("data.ptr")
 
 
@@ -76,13 +75,37 @@ def host_view(array: Array) -> np.ndarray:
 def host_viewer(like: Array) -> Callable[[Array], np.ndarray]:
     """A quicker `host_view`, for host tensors with the type, shape and strides of `like`, which it does not check.
 
-    A view does not keep its tensor alive, and takes no account of a lazy one.
+    Making a view costs more than a small launch, so each thread has one, which each call points at another tensor. It
+    does not keep that tensor alive, and takes no account of a lazy one.
     """
-    shape, dtype, new = tuple(like.shape), numpy_dtype(dtype_name(like.dtype)), np.ndarray
     if not like.numel():  # it has no address
         return host_view
-    steps = tuple(stride * dtype.itemsize for stride in like.stride())
-    return lambda tensor: new(shape, dtype, _MEMORY, tensor.data_ptr() - _FIRST_ADDRESS, steps)
+    movable = _MovableView(tuple(like.shape), like.stride(), numpy_dtype(dtype_name(like.dtype)))
+
+    def view(tensor: Array) -> np.ndarray:
+        array, address = movable.parts
+        address.value = tensor.data_ptr() or _refuse_null()
+        return array
+
+    return view
+
+
+class _MovableView(threading.local):
+    """`parts` is a NumPy array that owns no memory, and its address, to write to."""
+
+    def __init__(self, shape: tuple[int, ...], strides: tuple[int, ...], dtype: np.dtype) -> None:
+        size = dtype.itemsize
+        array = as_strided(np.empty(1, f"V{size}"), shape, [stride * size for stride in strides]).view(dtype)
+        self.parts = array, _address_of(array)
+
+
+def _address_of(array: np.ndarray) -> ctypes.c_size_t:
+    """The word that holds it, which follows the object's header."""
+    return ctypes.c_size_t.from_address(id(array) + object.__basicsize__)
+
+
+def _refuse_null() -> NoReturn:
+    raise TypeError("a tensor with no memory, such as one on the meta device, is not supported")
 
 
 def is_lazy(value: Any) -> bool:

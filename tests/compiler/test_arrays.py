@@ -1,3 +1,5 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 
@@ -52,5 +54,14 @@ def test_a_viewer_shares_the_memory_of_like_tensors(torch, dtype):
         assert view.tolist() == part(second).tolist()
         view[...] = -view
         assert view.tolist() == part(second).tolist()
-    with pytest.raises(ValueError, match="size of buffer"):
+    with pytest.raises(TypeError, match="no memory"):
         arrays.host_viewer(first)(first.to("meta"))
+
+
+def test_each_thread_has_a_view_of_its_own(torch):
+    ours, theirs = torch.zeros(3), torch.ones(3)
+    viewer = arrays.host_viewer(ours)
+    view = viewer(ours)
+    with ThreadPoolExecutor(1) as pool:
+        assert pool.submit(viewer, theirs).result().tolist() == [1] * 3
+    assert view.tolist() == [0] * 3
