@@ -1,9 +1,7 @@
 """The GPU families of matmul, in the simulator and on a GPU. Inputs are small integers, so every result is exact."""
 
 import re
-import sys
 from contextlib import nullcontext, suppress
-from types import SimpleNamespace
 
 import ml_dtypes
 import numpy as np
@@ -11,7 +9,7 @@ import pytest
 
 import cubejit as cj
 import cubeops
-from cubeops.matmuls.cuda import cublas, wgmma
+from cubeops.matmuls.cuda import wgmma
 from cubeops.matmuls.cuda.job import Divisor, Job
 from cubeops.matmuls.options import describe_call
 from cubeops.matmuls.reference import exact_in_tf32
@@ -104,8 +102,11 @@ def test_each_kind_of_kernel(check, name, config, call):
     check(name, config, *operands(*call))
 
 
-def test_before_sm_90_the_parts_of_k_take_a_second_pass(check):
-    check("cuda_mma", MMA | {"parts": 4}, *operands(40, 600, 48, dtype="f2"), architecture="sm_80", scale_a=0.5)
+def test_before_sm_90_the_parts_of_k_take_a_second_pass(check, programs):
+    config, call = MMA | {"parts": 4}, operands(40, 600, 48, dtype="f2")
+    check("cuda_mma", config, *call, architecture="sm_80", scale_a=0.5)
+    for architecture, last in ("sm_80", "add_parts"), ("sm_90a", "staged_matmul"):
+        assert programs("cuda_mma", config, architecture, *call)[-1].entry.endswith(last)
 
 
 @pytest.mark.parametrize(("name", "config"), [("cuda_wgmma", WGMMA), ("cuda_mma", MMA), ("cuda_mma", DIRECT)])
@@ -272,6 +273,18 @@ def test_calls_with_one_key_launch_the_same_programs(programs, name, config):
     assert len({tuple(each.digest for each in programs(name, config, "sm_90a", *call)) for call in calls}) == 1
 
 
+def test_a_call_launches_the_same_with_an_observer_and_names_the_copy_that_it_skips(launch_log):
+    a, b = operands(32, 64, 32)
+    launch_log.needs = (needed := []).append
+    with cj.simulate("sm_90a"):
+        run = TUNABLES["cuda_mma"].bound(MMA)
+        run(a, b)
+        with cj.observing(launch_log):
+            run(a, b)
+    assert [program.entry for program, *_ in launch_log.launches] == ["kernel_staged_matmul"]
+    assert [program.entry for program in needed] == ["kernel_pack_operands"]
+
+
 def test_the_model_fills_the_multiprocessors():
     for m, k, n in (4096, 4096, 4096), (2048, 768, 768), (197, 3072, 768):
         problem, _, setting = describe_call(np.empty((m, k), BF16), np.empty((n, k), BF16).T, None, None, None, False)
@@ -288,40 +301,6 @@ def test_a_divisor_is_exact():
         assert all(
             index * multiplier >> shift == index // size for index in (0, size - 1, size, last - 1, last, 2**31 - 1)
         )
-
-
-def test_cublas_is_given_the_layouts(monkeypatch):
-    """The stand-in follows cuBLAS's manual: column-major matrices, each with a pitch and a stride between batches."""
-
-    def batched(
-        _, a_form, b_form, m, n, k, one, a, _a, lda, a_step, b, _b, ldb, b_step, zero, c, _c, ldc, c_step, count, *rest
-    ):
-        def view(array, rows, columns, form, pitch, step):
-            assert pitch >= (columns if form else rows)
-            strides = (step, pitch, 1) if form else (step, 1, pitch)
-            return np.lib.stride_tricks.as_strided(array, (count, rows, columns), [4 * each for each in strides])
-
-        view(c, m, n, 0, ldc, c_step)[...] = view(a, m, k, a_form, lda, a_step) @ view(b, k, n, b_form, ldb, b_step)
-
-    def single(*args):
-        batched(*args[:10], 0, *args[10:13], 0, *args[13:17], 0, 1)
-
-    class OnGpu(np.ndarray):
-        data = property(lambda array: SimpleNamespace(ptr=array, device_id=0))
-        device = nullcontext(SimpleNamespace(cublas_handle=0))
-
-    library = SimpleNamespace(gemmEx=single, gemmStridedBatchedEx=batched, CUBLASError=OSError)
-    monkeypatch.setitem(sys.modules, "cupy", SimpleNamespace(cuda=SimpleNamespace(cublas=library)))
-    monkeypatch.setattr(
-        cublas, "arrays", SimpleNamespace(empty=lambda shape, *_, like: np.empty(shape, "f4").view(OnGpu))
-    )
-    calls = [
-        operands(m, 5, n, layout, "f4") for m, n in ((3, 7), (1, 7), (3, 1)) for layout in ("nn", "nt", "tn", "tt")
-    ]
-    calls += [(matrix(3, 5, dtype="f4"), matrix(4, 7, 6, dtype="f4")[..., :5].mT)]
-    for a, b in calls:
-        np.testing.assert_array_equal(cublas.product(a.view(OnGpu), b.view(OnGpu), None, False), a @ b)
-    cublas._plan.cache_clear()
 
 
 @pytest.mark.gpu

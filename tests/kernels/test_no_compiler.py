@@ -45,7 +45,8 @@ def test_calls_with_one_key_launch_the_same_programs(five_threads, monkeypatch, 
                 found.add(frozenset(launched))
             except cj.Unsupported:
                 pass
-        assert len(found) <= 1, tunable.name
+        assert len(found) <= 1 and all(found), tunable.name
+        assert found or tunable.name != "cpu_default"
 
 
 CALLS = """

@@ -30,7 +30,7 @@ def load_from_cube(source: Pointer, cube: Any, width: int = 1) -> Any:
     if type.bytes not in (4, 8, 16):
         raise ValueError(f"load_from_cube moves 4, 8 or 16 bytes, not {type.bytes}")
     words = type.bytes // 4
-    vector = f".v{words}" * (words > 1)
+    vector = f".v{words}" if words > 1 else ""
     return reinterpret(emit(_LOAD, u32.line(words), address, u32(integer(cube, "a cube")), vector=vector), type)
 
 

@@ -181,7 +181,9 @@ def wgmma(accumulator: Array, a: Any, b: Descriptor, accumulate: Any = True) -> 
     if not is_known or accumulator.type is not sums or not (is_shared or a.type.bytes == 16):
         raise TypeError(f"wgmma does not add {a.type} times {b.type} to {accumulator.type}")
     flags = [int(is_shared and a.is_transposed), int(b.is_transposed)]
-    options = [1, 1] * left.is_float + flags[not is_shared :] * left.is_half  # the signs of a and b, then the flags
+    options = [1, 1] if left.is_float else []  # the signs of a and b
+    if left.is_half:
+        options += flags if is_shared else flags[1:]
     depth = _DEPTH_BYTES // left.bytes
     (places, c_table), (a_places, a_table) = places_model("c", f32, columns // 2), places_model("a", left, depth // 2)
     fields = {name: PTX_NAMES.get(type.name, type) for name, type in (("sum", sums), ("a", left), ("b", b.type))}

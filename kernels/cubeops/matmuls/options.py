@@ -50,7 +50,7 @@ class Setting(NamedTuple):
 
 
 def describe_call(
-    a: Array, b: Array, out_dtype: Any, scale_a: Any, scale_b: Any, tf32: bool
+    a: Array, b: Array, out_dtype: Any = None, scale_a: Any = None, scale_b: Any = None, tf32: bool = False
 ) -> tuple[Problem, tuple[int, ...], Setting]:
     """The problem, the shape of its result, and the rest."""
     given = as_array(a), as_array(b), *filter(arrays.library, (scale_a, scale_b))

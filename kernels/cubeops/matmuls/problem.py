@@ -119,10 +119,10 @@ def describe(lhs: Operand, rhs: Operand) -> tuple[Problem, tuple[int, ...]]:
     if any(left != right and 1 not in (left, right) for left, right in zip(a_batch, b_batch, strict=True)):
         raise ValueError(f"matmul: the batch axes of {lhs.shape} and {rhs.shape} could not be broadcast together")
     batch = [right if left == 1 else left for left, right in zip(a_batch, b_batch, strict=True)]
-    shape = (*batch, *[m] * (len(lhs.shape) > 1), *[n] * (len(rhs.shape) > 1))
+    shape = (*batch, *(size for size, operand in ((m, lhs), (n, rhs)) if len(operand.shape) > 1))  # a vector adds none
 
     out = Operand((*batch, m, n), dense_strides((*batch, m, n)), result_type(a.type, b.type))
-    steps = [tuple(x.strides[axis] * (x.shape[axis] > 1) for x in (a, b, out)) for axis in range(len(batch))]
+    steps = [tuple(x.strides[axis] if x.shape[axis] > 1 else 0 for x in (a, b, out)) for axis in range(len(batch))]
     batches = axes.merged(map(Axis, batch, steps), 3)
     # Batches that share b and continue a's rows are more rows of one product.
     with_rows = axes.merged((*batches, Axis(m, (a.strides[-2], 0, n))), 3)

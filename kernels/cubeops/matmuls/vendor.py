@@ -21,20 +21,10 @@ from cubeops.parts.operands import is_plain
 Routine = Callable[..., Array]  # of the call's arguments
 
 
-def plan(
-    matmul: Routine,
-    /,
-    a: Array,
-    b: Array,
-    *,
-    out_dtype: Any = None,
-    scale_a: Any = None,
-    scale_b: Any = None,
-    tf32: bool = False,
-) -> Routine:
+def plan(matmul: Routine, /, a: Array, b: Array, **options: Any) -> Routine:
     """`matmul` is the set, which a call that needs a gradient goes back to."""
-    problem, _, setting = describe_call(a, b, out_dtype, scale_a, scale_b, tf32)
-    library, given = arrays.library(a), (a, b, scale_a, scale_b)
+    problem, _, setting = describe_call(a, b, **options)
+    library, given = arrays.library(a), (a, b, *options.values())
     if library == "cupy":
         if any(setting.scales.kinds):
             raise cf.Unsupported("CuPy has no scaled product")

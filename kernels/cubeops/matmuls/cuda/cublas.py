@@ -46,7 +46,7 @@ def _plan(first: tuple, second: tuple, out_dtype: Any, tf32: bool) -> Callable[[
     given, compute = _DATA_TYPES[left.name], _COMPUTE_TYPES["tf32" if tf32 and left is cj.f32 else sums.name]
     cuda, one = sys.modules["cupy"].cuda, _ONE_AND_ZERO[sums.name].ctypes.data
     gemm = cuda.cublas.gemmStridedBatchedEx if batches > 1 else cuda.cublas.gemmEx
-    a_step, b_step, out_step, count = ([each] * (batches > 1) for each in (*steps, batches))
+    a_step, b_step, out_step, count = ([each] if batches > 1 else [] for each in (*steps, batches))
     a_rest, b_rest = (given, a_pitch, *a_step), (given, b_pitch, *b_step)
     out_rest = _DATA_TYPES[result.name], n, *out_step, *count, compute, _ANY_ALGORITHM
 

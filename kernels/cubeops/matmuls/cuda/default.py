@@ -39,18 +39,24 @@ def _pipelined(problem: Problem, setting: Setting) -> Plan:
     if _tiles(problem, (32, 32)) <= 4 and _parts(problem, setting, (32, 32), (32,)) > 1 and has_tensor_cores:
         return mma.tiled(problem, setting, tile=(32, 32), parts=32, direct=direct)
     if few <= (8 if has_wgmma and multiplies >= _WORTH_TMA else skinny.MOST_ROWS):
-        large = job.sides[problem.m <= problem.n]
-        width = 64 if large.dense == "outer" else 16 << (few > 8) + (many > 8192)
-        parts = _parts(problem, setting, ordered(width, few, problem.m <= problem.n), (2, 4, 8))
+        swap = problem.m <= problem.n
+        large, _ = job.sides_of_tile(swap)
+        width = 64 if large.dense == "outer" else _skinny_width(few, many)
+        parts = _parts(problem, setting, ordered(width, few, swap), (2, 4, 8))
         direct |= not is_readable(job, large)  # it is read once, so a copy would cost more than the product
         return skinny.skinny(problem, setting, width=width, parts=parts, direct=direct)
     if not has_tensor_cores:
         raise cj.Unsupported("there are no tensor cores for these types")
     if has_wgmma and multiplies >= _WORTH_TMA and not direct:
         return wgmma.fitted(problem, setting, rank=0)
-    tiles = [(128, 128), (128, 64)] * (not direct and not mma.converts(job, setting)) + [(64, 64)]
+    tiles = [(64, 64)] if direct or mma.converts(job, setting) else [(128, 128), (128, 64), (64, 64)]
     tile = next((each for each in tiles if _tiles(problem, each) >= setting.gpu.multiprocessors), (32, 32))
     return mma.tiled(problem, setting, tile=tile, parts=_parts(problem, setting, tile, (4,)), direct=direct)
+
+
+def _skinny_width(few: int, many: int) -> int:
+    width = 32 if few > 8 else 16
+    return 2 * width if many > 8192 else width
 
 
 def _tiles(problem: Problem, tile: tuple[int, int]) -> int:

@@ -47,7 +47,7 @@ class Side(NamedTuple):
     def of(cls, size: int, stride: int, k_stride: int, k: int, batch_strides: list[int], type: cj.Type) -> "Side":
         """An axis of one element gets no stride, so that the addresses past its edge are aligned too."""
         dense = "k" if k_stride == 1 else "outer" if stride == 1 else "neither"
-        return cls(size, stride * (size > 1), k_stride * (k > 1), tuple(batch_strides), dense, type)
+        return cls(size, stride if size > 1 else 0, k_stride if k > 1 else 0, tuple(batch_strides), dense, type)
 
     @property
     def pitch(self) -> int:
@@ -76,7 +76,7 @@ class Job(NamedTuple):
     @classmethod
     def of(cls, problem: Problem, setting: Setting) -> "Job":
         m, n, k = problem.m, problem.n, problem.k
-        batches = problem.batches[: BATCH_AXES * setting.is_batched]
+        batches = problem.batches[:BATCH_AXES] if setting.is_batched else ()
         sizes, strides = [axis.size for axis in batches], [axis.strides for axis in batches]
         if not all(0 < size < _LARGEST for size in (m, n, k, problem.result_size // max(m * n, 1))):
             raise cj.Unsupported("takes sizes from 1 to 2^31")

@@ -31,7 +31,9 @@ def is_readable(job: Job, side: Side) -> bool:
     if side.dense != layout_for(job, side):
         return False
     lines, run = ordered(side.size, job.k, side.dense != "k")
-    strides = [run, *[side.pitch] * (lines > 1), *filter(None, side.batch_strides)]
+    strides = [run, *filter(None, side.batch_strides)]
+    if lines > 1:
+        strides.append(side.pitch)
     return all(stride > 0 and stride * job.element_bytes % CHUNK_BYTES == 0 for stride in strides)
 
 
@@ -84,10 +86,11 @@ def _copy(job: Job, side: Side, is_wanted: bool) -> tuple[Copy, int]:
         pitch = chunks * CHUNK_BYTES // size
     batches = side.batch_shape(job.batches)
     strides = dense_strides((*batches, lines, pitch))
-    batch_strides = tuple(stride * (count > 1) for stride, count in zip(strides, batches, strict=False))
+    batch_strides = tuple(stride if count > 1 else 0 for stride, count in zip(strides, batches, strict=False))
     target = Side(side.size, *ordered(pitch, 1, dense != "k"), batch_strides, dense, side.type)
     axes = *ordered(chunks, lines, side.dense not in (dense, "neither")), *reversed(batches)
-    if (count := math.prod(axes) * is_wanted) >= 1 << 30:
+    count = math.prod(axes) if is_wanted else 0
+    if count >= 1 << 30:
         raise cj.Unsupported("an operand is too large to copy")
     return Copy(count, tuple(map(Divisor.of, axes)), side, target), math.prod(batches) * lines * pitch if count else 1
 

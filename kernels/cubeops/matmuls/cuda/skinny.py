@@ -26,7 +26,7 @@ def skinny(problem: Problem, setting: Setting, *, width: int, parts: int, direct
     # A cube that has a multiprocessor to itself needs twice the planes to keep it busy.
     is_alone = batches * ceil_div(max(m, n), width) * parts <= setting.gpu.multiprocessors
     planes = 8 if parts <= 2 and (direct or (is_alone and k * size * width >= 8 * parts * _PLANE_BYTES)) else 4
-    ring_bytes = min(_RING_BYTES * (1 + is_alone), setting.gpu.target.shared_bytes)
+    ring_bytes = min(2 * _RING_BYTES if is_alone else _RING_BYTES, setting.gpu.target.shared_bytes)
 
     product: OnTensorCores | ByUnits
     if job.has_tensor_cores(setting.gpu):

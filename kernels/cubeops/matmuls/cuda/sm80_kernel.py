@@ -107,8 +107,9 @@ def staged_matmul(
         oldest = cj.select(filled == count - 1, 0, filled + 1)
         if step >= 0:
             totals = product.add(totals, readers, oldest)
-        for axis in cj.unroll(2 * direct):
-            loaders[axis].write_elements(filled, held[axis])
+        if direct:
+            for axis in cj.unroll(2):
+                loaders[axis].write_elements(filled, held[axis])
         filled, cursors = oldest, list(map(Loader.advanced, loaders, cursors))
 
     cj.sync_cube()  # the sums take the place of the stages

@@ -100,7 +100,7 @@ def persistent_matmul(
             blocks = _multiply(feeds, ring, job, tiling, my_top, turn, steps, when_issued)
             result = Result(out, job, batch, row_scales, column_scales)
             Outlet(out, panels, outlets, group, tiling.swap).store(blocks, result, top + my_top, left)
-            index, rounds, turn = index + clusters, rounds + 1, turn + steps * (1 + tiling.alternate)
+            index, rounds, turn = index + clusters, rounds + 1, turn + steps * (2 if tiling.alternate else 1)
         if cj.UNIT_POS % cj.WARPGROUP_DIM == 0:
             cj.wait_stores(only_reads=True)
 
@@ -122,7 +122,8 @@ def split_matmul(
     ring, plane, group = _start(feeds, tiling)
     index, part = divmod(cj.u32(cj.CUBE_POS_X), tiling.parts)
     batch, top, left = _tile(job, walk, index, tiling)
-    memory = feeds[tiling.columns > tiling.rows].memory.view(job.sums, *sums.shape)
+    larger = feeds[1] if tiling.columns > tiling.rows else feeds[0]
+    memory = larger.memory.view(job.sums, *sums.shape)
 
     if group == tiling.consumers:
         if plane % 4 == 0 and cj.plane_elect():
@@ -190,9 +191,10 @@ def _multiply(
     rows = range(0, tiling.rows // tiling.team, WGMMA_ROWS)
     blocks = [cj.wgmma_accumulator(job.sums, tiling.columns) for _ in rows]
     totals = [cj.wgmma_accumulator(job.sums, tiling.columns) for _ in rows] if job.is_fp8 else blocks
-    for total in totals * job.is_fp8:
-        for at in cj.unroll(total.size):
-            total[at] = 0
+    if job.is_fp8:
+        for total in totals:
+            for at in cj.unroll(total.size):
+                total[at] = 0
 
     starts, previous = (feeds[0].descriptor(top), feeds[1].descriptor(0)), cj.u32(0)
     for step in range(cj.u32(0), steps):

@@ -54,11 +54,11 @@ class Tiling(NamedTuple):
 
     @property
     def sharers(self) -> int:
-        return 1 + self.pair
+        return 2 if self.pair else 1
 
     def sums(self, job: Job) -> int:
         """A unit's registers for them: fp8 needs two sets."""
-        return self.rows // self.team * self.columns // cj.WARPGROUP_DIM * (1 + job.is_fp8)
+        return self.rows // self.team * self.columns // cj.WARPGROUP_DIM * (2 if job.is_fp8 else 1)
 
     def traded_registers(self, job: Job) -> tuple[int, ...]:
         """A unit's in the warpgroup that fetches and in the two that multiply, if those need more than a third each.
@@ -105,4 +105,4 @@ class Tiling(NamedTuple):
         return (self.rows + self.columns) * DEPTH_BYTES
 
     def _outlet_bytes(self, columns: int, out_bytes: int) -> int:
-        return self.rows * (1 + self.alternate) * columns * out_bytes
+        return self.rows * (2 if self.alternate else 1) * columns * out_bytes

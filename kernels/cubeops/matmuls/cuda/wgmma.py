@@ -127,4 +127,6 @@ def _cycles(job: Job, gpu: cj.Gpu, tiling: Tiling, out_bytes: int) -> float:
         stores = ceil_div(rows // tiling.team * columns, math.prod(tiling.outlet(out_bytes)[:2]))
         ending = (1 if tiling.alternate else waves) * (rows * columns / _SUMS_STORED + stores * _STORE_DELAY)
     multiplying = sum(limit**6 for limit in limits) ** (1 / 6)  # limits that are close hinder each other
-    return multiplying * _COST_OF_THREE_STAGES ** (tiling.stages(out_bytes) == 3) + ending + _PAIR_DELAY * tiling.pair
+    if tiling.stages(out_bytes) == 3:
+        multiplying *= _COST_OF_THREE_STAGES
+    return multiplying + ending + (_PAIR_DELAY if tiling.pair else 0)

@@ -39,11 +39,11 @@ def along(problem: Problem, threads: int, *, rows: int, fetch: int) -> Plan:
     if problem.stride != 1:
         width, rows, fetch = min(width, GATHERED_WIDTH), 1, 0
     # A short row is one run of a sum, or one stretch of a search.
-    is_short = length <= min(STEPS_A_RUN * width * (1 + reduction.finds_index), search.countable(reduction))
+    is_short = length <= min(STEPS_A_RUN * width * len(reduction.state_types), search.countable(reduction))
     has_narrow_counters = reduction.finds_index and reduction.index_type.bits > reduction.accumulator.bits
     may_be_uncountable = has_narrow_counters and length >= _ANY_LENGTH
     rows = 1 if reduction.stops_early or may_be_uncountable else max(1, min(rows, width, count))
-    accumulators = 2 if problem.stride != 1 else _ACCUMULATORS // (1 + reduction.finds_index)
+    accumulators = 2 if problem.stride != 1 else _ACCUMULATORS // len(reduction.state_types)
     lines = max(1, min(accumulators // rows, length // width))
 
     problem = with_enough_outputs(problem, rows)
@@ -115,15 +115,17 @@ def _scan(
     totals = [[reduction.start(width)[0]] * lines] * len(group)
     whole = stop - (stop - start) % step
     for at in range(start, whole, step):
-        for row in group if fetch else ():
-            row.prefetch_run(0, at + ahead, step, fetch)
+        if fetch:
+            for row in group:
+                row.prefetch_run(0, at + ahead, step, fetch)
         totals = [
             [combine(total, reduction.load(row, at + index * width, width)) for index, total in enumerate(of_row)]
             for row, of_row in zip(group, totals, strict=True)
         ]
     folded = [fold_pairwise(combine, of_row) for of_row in totals]
     for at in range(whole, stop, width):
-        for row in group if fetch else ():
-            row.prefetch(0, at + ahead, fetch)
+        if fetch:
+            for row in group:
+                row.prefetch(0, at + ahead, fetch)
         folded = list(map(combine, folded, [reduction.load(row, at, width, stop - at) for row in group]))
     return folded
