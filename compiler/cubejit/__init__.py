@@ -14,13 +14,13 @@ from cubejit.functions import function
 from cubejit.ir.types import *
 from cubejit.kernels import Kernel, Launch, cpu_kernel, kernel
 from cubejit.observers import Observer, observing
-from cubejit.ops import narrow_floats  # it extends `cast`
 from cubejit.ops.arithmetic import *
 from cubejit.ops.casts import *
 from cubejit.ops.complexes import *
 from cubejit.ops.lines import *
 from cubejit.ops.maths import *
 from cubejit.ops.memory import *
+from cubejit.ops.scratch import *
 from cubejit.ops.topology import *
 from cubejit.parameters import SequenceArg, comptime
 from cubejit.simulator import simulate

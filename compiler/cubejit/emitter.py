@@ -106,7 +106,8 @@ class Emitter(ABC):
         for statement in block.statements:
             match statement:
                 case Operation():
-                    yield indent + self._operation(statement)
+                    if text := self._operation(statement):
+                        yield indent + text
                 case Assign(target, source) if target.name != source.name:
                     yield indent + self.assignment(target, source)
                 case Block():
@@ -136,7 +137,7 @@ class Emitter(ABC):
             if whole := self.lowering_for_lines(op):
                 template = whole
             else:
-                names = [operand.name + "[lane]" * (operand.type.width > 1) for operand in operands]
+                names = [f"{each.name}[lane]" if each.type.width > 1 else each.name for each in operands]
                 repeat, type, target = f"LANES({type.width}) ", type.scalar, target + "[lane]"
         text = template.format(*names, T=type, r=target, **fields)
         return repeat + (text if text.endswith(";") else f"{target} = {text};")

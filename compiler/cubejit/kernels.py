@@ -12,6 +12,7 @@ from cubejit.cpu.host import threads
 from cubejit.devices import target_named
 from cubejit.errors import Unsupported
 from cubejit.ir.types import Type, type_of
+from cubejit.objects.assumptions import Assumptions
 from cubejit.parameters import Parameters, check_tensor
 from cubejit.program import Program
 from cubejit.specialization import Specialization
@@ -26,6 +27,16 @@ _Device = int | str | Target | None  # a GPU's ordinal, an architecture to simul
 _ALONE = (1, 1, 1)
 
 
+class _Compiled:
+    """A kernel's code for one state of the globals that it reads."""
+
+    def __init__(self) -> None:
+        self.assumptions = Assumptions()
+        self.specializations: dict[Hashable, Specialization] = {}
+        self.launchers: dict[Hashable, tuple[Program, Any]] = {}
+        self.repeats: dict[Hashable, Callable[..., int]] = {}  # of the latest launch of each identity
+
+
 class Kernel:
     """Compiled once for each device, cube size, set of comptime values, and type and rank of its tensors."""
 
@@ -35,9 +46,7 @@ class Kernel:
         update_wrapper(self, function)
         self._is_simulated = simulated
         self._name = function.__name__
-        self._specializations: dict[Hashable, Specialization] = {}
-        self._launchers: dict[Hashable, tuple[Program, Any]] = {}
-        self._repeats: dict[Hashable, Callable[..., int]] = {}  # of the latest launch of each identity
+        self._compiled = _Compiled()
 
     def __call__(self, *args: Any, **kwargs: Any) -> None:
         raise TypeError(f"{self._name} is a kernel: run it with {self._name}.launch(..., cubes=...)")
@@ -78,7 +87,9 @@ class Launch:
 
     def __init__(self, kernel: Kernel, cubes: Sizes, units: Sizes, others: dict[str, Any], cluster: Sizes = 1) -> None:
         parameters, name = kernel._parameters, kernel._name
-        self._kernel, self._others = kernel, parameters.defaults | others
+        if not kernel._compiled.assumptions.seem_to_hold():
+            kernel._compiled = _Compiled()
+        self._kernel, self._compiled, self._others = kernel, kernel._compiled, parameters.defaults | others
         self._names, self._tiles = parameters.present(others), {}  # of the tensors that a call takes
         for each in parameters.maps | parameters.optional:
             if each not in self._names:
@@ -101,7 +112,7 @@ class Launch:
             ]
             self._identity = self.units, self.cluster, tuple(self._names), *identity
             self._packed = _layout("".join(formats)).pack(*self.cubes, *self._scalars)
-            repeat = kernel._repeats.get(self._identity)
+            repeat = self._compiled.repeats.get(self._identity)
         except (TypeError, ValueError, OverflowError, struct.error):
             raise self._bad_argument() from None
         self._is_parallel = self.cubes != _ALONE
@@ -125,7 +136,7 @@ class Launch:
             if not self._nested and TensorMap not in map(type, given):
                 self._direct = repeat
                 if repeat and not self._tiles:
-                    self._kernel._repeats[self._identity] = repeat
+                    self._compiled.repeats[self._identity] = repeat
 
     def precompile(self, *tensors: arrays.Array) -> None:
         """Loads the binary that these tensors would run, and launches nothing. A sweep then ships that binary too."""
@@ -152,7 +163,7 @@ class Launch:
                 device = target_named(offline)
             elif observers.may_simulate():
                 device = simulator.architecture
-        key, launchers = (device, types, self._identity), self._kernel._launchers
+        key, launchers = (device, types, self._identity), self._compiled.launchers
         program, launcher = launchers.get(key) or launchers.setdefault(key, self._load(device, types))
         return program, launcher, tensors
 
@@ -186,16 +197,17 @@ class Launch:
     def _specialized(self, target_name: str, types: _TensorTypes) -> Specialization:
         from cubejit.codegen import specialize
 
-        kernel, target = self._kernel, target_named(target_name)
-        if (key := (target, types, self._identity)) not in kernel._specializations:
-            kernel._specializations[key] = specialize(self._request(types), target)
-        return kernel._specializations[key]
+        known, target = self._compiled.specializations, target_named(target_name)
+        if (key := (target, types, self._identity)) not in known:
+            known[key] = specialize(self._request(types), target)
+        return known[key]
 
     def _request(self, types: _TensorTypes) -> "Request":
         from cubejit.codegen import Request
 
-        kernel, names = self._kernel, self._tensor_names()
-        return Request(kernel.__wrapped__, kernel._parameters, self.units, self.cluster, names, types, self._others)
+        function, parameters = self._kernel.__wrapped__, self._kernel._parameters
+        names, assumptions = self._tensor_names(), self._compiled.assumptions
+        return Request(function, parameters, self.units, self.cluster, names, types, self._others, assumptions)
 
     def _tensor_names(self) -> list[str]:
         parameters = self._kernel._parameters

@@ -10,6 +10,7 @@ from cubejit.errors import CompileError
 from cubejit.ir.builder import builder
 from cubejit.ir.nodes import Value
 from cubejit.ir.types import Type, bool_, f32, f64, i64, make_type
+from cubejit.ops.casts import cast
 from cubejit.ops.complexes import Complex
 from cubejit.ops.memory import Tensor
 from cubejit.tensor_map import TensorMap
@@ -66,7 +67,7 @@ class _Scalar:
     def declare(self, argument: Any, tensors: Iterator[Tensor]) -> Any:
         scalars = builder().scalars
         scalars.append(Value(self._passed_as, f"scalar{len(scalars)}"))
-        return self._type(scalars[-1])
+        return cast(scalars[-1], self._type)
 
 
 class _Complex:

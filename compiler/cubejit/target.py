@@ -5,7 +5,7 @@ from operator import index
 from typing import NamedTuple
 
 from cubejit.errors import Unsupported
-from cubejit.ir.nodes import Op
+from cubejit.lowering import Op
 
 Dim3 = tuple[int, int, int]
 Sizes = int | Sequence[int]

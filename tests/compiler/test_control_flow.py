@@ -121,8 +121,8 @@ def test_structs_defaults_and_local_arrays(launch):
 
 
 def changes_type(out):
-    total = 0
-    for _ in range(3):  # here
+    total = cj.i64(0)
+    for _ in range(out.shape[0]):  # here
         total += 0.5
 
 
@@ -148,9 +148,9 @@ def too_many_indices(out):
 
 def escapes(out):
     found = []
-    for index in range(3):
+    for index in range(out.shape[0]):  # here
         found.append(index + 1)
-    out[0] = found[0]  # here
+    out[0] = found[0]
 
 
 def unknown_statement(out):
@@ -174,7 +174,7 @@ def calling(out: cj.Tensor, function: cj.comptime):
         (branch_on_a_line, "cubejit.select"),
         (run_time_size, "comptime integer"),
         (too_many_indices, "takes 1 indices, not 2"),
-        (escapes, "left the loop"),
+        (escapes, "a list changes in a run-time branch or loop"),
         (unknown_statement, "do not support"),
         (too_large, "300 does not fit u8"),
     ],

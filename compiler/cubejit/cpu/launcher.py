@@ -11,6 +11,7 @@ import numpy as np
 from cubejit import arrays
 from cubejit.cpu import host, loader
 from cubejit.dtypes import numpy_dtype
+from cubejit.ops.printing import printing, prints
 from cubejit.specialization import Specialization
 
 OUT_OF_MEMORY = 2
@@ -64,6 +65,8 @@ class Launcher:
         dtype_addresses = struct.pack(f"{len(self._dtypes)}Q", *map(id, self._dtypes))
         # Takes the packed scalars, the threads and plain NumPy arrays. It returns 0 if it ran.
         self._entry: Callable[..., int] = _new_builtin(method, dtype_addresses, None)
+        if prints(library):
+            self._entry = printing(library)(self._entry)
 
     def launch(
         self, cubes: tuple[int, int, int], scalars: bytes, tensors: Sequence[arrays.Array]

@@ -5,7 +5,7 @@ from enum import IntEnum
 
 from cubejit.ir.builder import Builder
 from cubejit.ir.nodes import Assign, Block, Constant, If, Jump, Label, Loop, Operation, Value
-from cubejit.ops.planes import ACTIVE_UNITS
+from cubejit.ops.exchanges import ACTIVE_UNITS
 from cubejit.target import PLANE_DIM
 
 

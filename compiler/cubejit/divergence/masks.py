@@ -12,7 +12,7 @@ from cubejit.ir.builder import Builder
 from cubejit.ir.nodes import Block, If, Jump, Label, Loop, Value, blocks_of
 from cubejit.ir.types import bool_, u32
 from cubejit.ops.casts import select
-from cubejit.ops.planes import WHOLE, ballot
+from cubejit.ops.exchanges import WHOLE, ballot
 from cubejit.ops.topology import PLANE_POS
 from cubejit.target import PLANE_DIM
 

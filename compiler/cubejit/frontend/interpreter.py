@@ -1,20 +1,37 @@
 """Runs a kernel function's statements at compile time. Those that depend on run-time values become IR."""
 
 import ast
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Iterable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 from cubejit.errors import CompileError, Unsupported
 from cubejit.frontend.builtins import BUILTINS
-from cubejit.frontend.joins import Carried, Join, Names, branch, close_result, snapshot
-from cubejit.frontend.syntax import ITEM, assigned_names, definition_of, has_early_exit
+from cubejit.frontend.carrying import Carried, NotCarried
+from cubejit.frontend.diagnosis import explained
+from cubejit.frontend.joins import Join, Names, Reshaped, Watched, branch, close_result
+from cubejit.frontend.logic import is_run_time
+from cubejit.frontend.ranges import Range
+from cubejit.frontend.rewriting import Role
+from cubejit.frontend.syntax import (
+    ITEM,
+    assigned_names,
+    code_of,
+    definition_of,
+    has_early_exit,
+    mentioned_names,
+    refusal,
+    returns_early,
+)
 from cubejit.ir.builder import builder
-from cubejit.ir.nodes import Block, Loop, Value
+from cubejit.ir.nodes import Block, Loop
+from cubejit.ir.values import ComptimeNeeded, Value, known_integer
+from cubejit.objects.reach import FRAME
 from cubejit.ops.arithmetic import next_count
-from cubejit.ops.casts import select, unify
+from cubejit.ops.casts import cast, select
 
 _COUNTER = "__counter__"
+_MOST_UNROLLED = 256  # rounds of a `range` that is unrolled without being asked
 
 
 def inline(function: Callable, args: tuple, kwargs: dict[str, Any]) -> Any:
@@ -23,6 +40,13 @@ def inline(function: Callable, args: tuple, kwargs: dict[str, Any]) -> Any:
     result = frame.run()
     kernel.calls = frame.callers
     return result
+
+
+class _Located(CompileError):
+    """An error on its way out, which gains a line in each function that it leaves."""
+
+    frame: Any = None  # that added the last line
+    needed: tuple[Value, ...] = ()  # the values that would have had to be comptime
 
 
 class _Exits(NamedTuple):
@@ -38,24 +62,27 @@ class _Frame:
         self.callers, self.definition = builder().calls, definition_of(function)
         arguments = self.definition.signature.bind(*args, **kwargs)
         arguments.apply_defaults()
-        self.scope = {
-            name: held for name, held in function.__globals__.items() if name not in self.definition.local_names
-        }
+        self.scope = dict(function.__globals__)
+        for name in self.definition.local_names:
+            self.scope.pop(name, None)
         for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
             with suppress(ValueError):  # not assigned yet
                 self.scope[name] = cell.cell_contents
         self.scope.update(arguments.arguments, __builtins__=BUILTINS)
-        self.on_return = Join()
+        self.scope[FRAME] = True
+        node = self.definition.node
+        self.on_return = Join(self.watch(node) if returns_early(node) else Watched(None))
         self.loops: list[_Exits] = []
         self.lost: dict[str, str] = {}
 
     def run(self) -> Any:
-        if self.run_all(self.definition.body):
+        body = self.definition.node.body
+        if self.run_all(body):
             self.on_return.arrive({"result": None})
         try:
             return close_result(self.on_return)
         except TypeError as error:
-            raise CompileError(f"{self.definition.place(self.definition.body[-1].lineno)}\n{error}") from None
+            raise self.located(error, body[-1]) from None
 
     def run_all(self, statements: list[ast.stmt]) -> bool:
         for statement in statements:
@@ -71,31 +98,41 @@ class _Frame:
 
     def located(self, error: Exception, statement: ast.stmt) -> CompileError:
         """Like a traceback: the calls that led there, the statement, then the cause."""
-        if getattr(error, "frame", None) is self and isinstance(error, CompileError):
+        if isinstance(error, _Located) and error.frame is self:
             return error
-        cause = str(error) if isinstance(error, CompileError) else f"{type(error).__name__}: {error}"
-        if isinstance(error, NameError) and error.name in self.lost:
+        if isinstance(error, CompileError):
+            cause = str(error)
+        elif isinstance(error, ComptimeNeeded):
+            cause = explained(error, self.definition, self.scope)
+        elif isinstance(error, NameError) and error.name in self.lost:
             cause = f"`{error.name}` cannot be used here: {self.lost[error.name]}"
-        located = CompileError(f"{self.definition.place(statement.lineno)}\n{cause}")
-        located.frame = self  # type: ignore[attr-defined]
+        elif isinstance(error, TypeError) and type(error) is not TypeError:
+            cause = str(error)
+        else:
+            cause = f"{type(error).__name__}: {error}"
+        located = _Located(f"{self.definition.place(statement.lineno)}\n{cause}")
+        located.frame = self
+        located.needed = (error.value,) if isinstance(error, ComptimeNeeded) else getattr(error, "needed", ())
         return located
 
-    def evaluate(self, node: ast.expr | ast.stmt) -> Any:
-        return eval(self.definition.code(node), self.scope)
+    def evaluate(self, node: ast.expr | ast.stmt, role: Role = Role.VALUE) -> Any:
+        return eval(code_of(node, self.definition.path, role), self.scope)
 
     def run_one(self, statement: ast.stmt) -> bool:
         match statement:
-            case ast.Assign() | ast.AugAssign() | ast.AnnAssign() | ast.Expr() | ast.Pass() | ast.Assert():
+            case ast.Assign() | ast.AugAssign() | ast.AnnAssign() | ast.Expr() | ast.Pass():
                 self.evaluate(statement)
                 return True
+            case ast.Assert():
+                return self.run_assert(statement)
             case ast.If():
                 return self.run_if(statement)
-            case ast.For(orelse=[], iter=ast.Call(func=ast.Name("range"), args=bounds, keywords=[])):
-                return self.run_range(statement, *map(self.evaluate, bounds))
             case ast.For(orelse=[]):
-                return self.run_unrolled(statement)
+                items = self.evaluate(statement.iter, Role.LOOP)
+                return self.run_range(statement, items) if type(items) is Range else self.run_unrolled(statement, items)
             case ast.While(orelse=[]):
-                return self.run_loop(statement, {}, lambda _: self.evaluate(statement.test), lambda _: {})
+                carried = self.carry(statement, {})
+                return self.run_loop(statement, carried, lambda: self.evaluate(statement.test, Role.CONDITION), dict)
             case ast.Return():
                 self.on_return.arrive({"result": self.evaluate(statement.value) if statement.value else None})
             case ast.Break():
@@ -107,81 +144,111 @@ class _Frame:
                     raise SyntaxError("`raise` runs at compile time, so it cannot be in a run-time branch or loop")
                 self.evaluate(statement)
             case _:
-                raise SyntaxError("kernels do not support this statement")
+                raise SyntaxError(refusal(statement))
         return False
 
+    def run_assert(self, statement: ast.Assert) -> bool:
+        condition = self.evaluate(statement.test, Role.CONDITION)
+        if is_run_time(condition):
+            raise ComptimeNeeded(condition, "`assert` runs at compile time; check it before the launch")
+        if not condition:
+            raise AssertionError(self.evaluate(statement.msg) if statement.msg else "it does not hold")
+        return True
+
     def run_if(self, statement: ast.If) -> bool:
-        condition = self.evaluate(statement.test)
-        if not isinstance(condition, Value):
+        condition = self.evaluate(statement.test, Role.CONDITION)
+        if not is_run_time(condition):
             return self.run_all(statement.body if condition else statement.orelse)
-        names, arms, join = self.names_changed_by(statement), branch(condition), Join()
-        before = self.capture(names)
+        names, watched = list(assigned_names(statement)[0]), self.watch(statement)
+        before, arms, join = self.capture(names), branch(condition), Join(watched)
         for block, body in (arms.then, statement.body), (arms.otherwise, statement.orelse):
             self.restore(names, before)
+            watched.restore()
             with builder().inside(block):
                 if self.run_all(body):
                     join.arrive(self.capture(names), falls_through=True)
         return self.resume(names, join)
 
-    def run_unrolled(self, statement: ast.For) -> bool:
-        items = self.evaluate(statement.iter)
+    def run_unrolled(self, statement: ast.For, items: Iterable[Any]) -> bool:
         if not has_early_exit(statement):
             reachable = all(self.bind(statement, item) and self.run_all(statement.body) for item in items)
         else:
-            names, on_break = self.names_changed_by(statement), Join()
+            names = list(assigned_names(statement)[0])
+            on_break = Join(Watched.behind(items, self.held(*statement.body)))
             if all(self.bind(statement, item) and self.run_round(statement, names, on_break) for item in items):
                 on_break.arrive(self.capture(names))
             reachable = self.resume(names, on_break)
         self.forget_target(statement)
         return reachable
 
-    def run_range(self, statement: ast.For, *bounds: Any) -> bool:
-        if not 1 <= len(bounds) <= 3:
-            raise TypeError(f"range takes 1 to 3 arguments, not {len(bounds)}")
-        start, stop, step = (0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3]
-        start, stop, _ = unify(start, stop, step)
-        if not start.type.is_integer or start.type.width > 1 or (not isinstance(step, Value) and step == 0):
-            raise TypeError("range takes integers, and a step other than 0")
-
-        def goes_on(own: Names) -> Any:
-            counter = own[_COUNTER]
-            self.bind(statement, counter)
-            return select(step > 0, counter < stop, counter > stop)
-
-        def advance(own: Names) -> Names:
-            return {_COUNTER: next_count(own[_COUNTER], step)}
-
+    def run_range(self, statement: ast.For, bounds: Range) -> bool:
+        """A run-time loop, unless its bounds are comptime and an earlier trace found that its body needs them so."""
+        kernel, site, rounds = builder(), self.site(), bounds.comptime()
+        can_unroll = rounds is not None and not rounds[_MOST_UNROLLED:]
+        if rounds is not None and can_unroll and site in kernel.lessons.unrolled:
+            return self.run_unrolled(statement, rounds)
+        type = bounds.counter_type()
+        start, stop = cast(bounds.start, type), cast(bounds.stop, type)
+        step = known_integer(bounds.step) or cast(bounds.step, type)
         self.forget_target(statement)
-        reachable = self.run_loop(statement, {_COUNTER: start}, goes_on, advance)
+        carried = self.carry(statement, {_COUNTER: start})
+        counter = carried.names[_COUNTER]
+        if bounds.is_never_negative():
+            kernel.never_negative.add(counter.name)
+        try:
+            reachable = self.run_loop(
+                statement,
+                carried,
+                lambda: select(step > 0, counter < stop, counter > stop),
+                lambda: {_COUNTER: next_count(counter, step)},
+            )
+        except (Reshaped, NotCarried):
+            if can_unroll:
+                kernel.lessons.unroll(site)
+            raise
+        except _Located as error:
+            if error.needed and carried.has_any_of(kernel.sources(*error.needed)):
+                if can_unroll:
+                    kernel.lessons.unroll(site)
+                    error.needed = ()
+                else:  # an outer loop may be what keeps the bounds unknown
+                    error.needed += tuple(bound for bound in bounds.bounds if isinstance(bound, Value))
+            raise
         self.forget_target(statement)
         return reachable
 
-    def run_loop(
-        self,
-        statement: ast.For | ast.While,
-        own: Names,
-        goes_on: Callable[[Names], Any],
-        advance: Callable[[Names], Names],
-    ) -> bool:
+    def carry(self, statement: ast.For | ast.While, own: Names) -> Carried:
         """`own` is what the loop carries besides the function's names."""
-        kernel, names, on_break = builder(), self.names_changed_by(statement), Join()
-        carried = Carried(self.capture(names) | own)
+        bound, with_items_assigned = assigned_names(statement)
+        lists = (self.scope.get(name) for name in with_items_assigned if name not in bound)
+        others = (self.scope.get(name) for name in mentioned_names(statement) if name not in bound)
+        return Carried(self.site(), self.capture(bound) | own, lists, others)
+
+    def run_loop(
+        self, statement: ast.For | ast.While, carried: Carried, goes_on: Callable[[], Any], advance: Callable[[], Names]
+    ) -> bool:
+        kernel, names, on_break = builder(), list(assigned_names(statement)[0]), Join(carried.watched)
         self.restore(names, carried.names)
         kernel.block.statements.append(loop := Loop(Block(kernel.block)))
         with kernel.inside(loop.body):
-            condition = goes_on(carried.names)
-            if isinstance(condition, Value):
+            condition = goes_on()
+            if is_run_time(condition):
                 with kernel.inside(branch(condition).otherwise):
-                    on_break.arrive(self.capture([name for name in names if name in carried.names]))
+                    on_break.arrive(self.capture(names))
             elif not condition:
                 on_break.arrive(self.capture(names))
-            if (isinstance(condition, Value) or condition) and self.run_round(statement, names, on_break):
-                carried.hand_on(self.capture(names) | advance(carried.names))
-        self.lost |= {name: "it is first assigned inside a loop" for name in names if name not in carried.names}
-        return self.resume(names, on_break)
+            if is_run_time(condition) or condition:
+                if isinstance(statement, ast.For):
+                    self.bind(statement, carried.names[_COUNTER])
+                if self.run_round(statement, names, on_break):
+                    carried.hand_on(self.capture(names) | advance())
+        reachable = self.resume(names, on_break)
+        for name in set(names) - carried.names.keys() - self.scope.keys():
+            self.lost[name] = "it is first assigned inside a loop; give it a value beforehand"
+        return reachable
 
     def run_round(self, statement: ast.For | ast.While, names: list[str], on_break: Join) -> bool:
-        self.loops.append(exits := _Exits(names, on_break, Join()))
+        self.loops.append(exits := _Exits(names, on_break, Join(on_break.watched)))
         if self.run_all(statement.body):
             exits.on_continue.arrive(self.capture(names))
         self.loops.pop()
@@ -195,20 +262,26 @@ class _Frame:
     def forget_target(self, statement: ast.For) -> None:
         for name in assigned_names(statement.target)[0]:
             self.scope.pop(name, None)
-            self.lost[name] = "a loop's variable ends with the loop"
+            self.lost[name] = "a loop's variable ends with the loop; assign it to another name inside"
 
-    def names_changed_by(self, statement: ast.stmt) -> list[str]:
-        bound, with_items_assigned = assigned_names(statement)
-        lists = (name for name in with_items_assigned if name not in bound and isinstance(self.scope.get(name), list))
-        return [*bound, *lists]
+    def site(self) -> Hashable:
+        """The present statement, as the next trace will know it."""
+        return tuple((definition.path, line) for definition, line in builder().calls)
 
-    def capture(self, names: list[str]) -> Names:
-        return {name: snapshot(self.scope[name]) for name in names if name in self.scope}
+    def held(self, *nodes: ast.AST) -> list[Any]:
+        """What the names in this code hold now."""
+        return [self.scope.get(name) for node in nodes for name in mentioned_names(node)]
+
+    def watch(self, node: ast.AST) -> Watched:
+        return Watched(self.held(node))
+
+    def capture(self, names: Iterable[str]) -> Names:
+        return {name: self.scope[name] for name in names if name in self.scope}
 
     def restore(self, names: list[str], held: Names) -> None:
         for name in names:
             if name in held:
-                self.scope[name] = snapshot(held[name])
+                self.scope[name] = held[name]
             else:
                 self.scope.pop(name, None)
 

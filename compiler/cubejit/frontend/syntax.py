@@ -9,40 +9,54 @@ from types import CodeType
 from typing import Any
 
 from cubejit.errors import CompileError
+from cubejit.frontend.rewriting import Role, rewritten
 
 ITEM = "__item__"  # the name from which a `for` statement's target is assigned
+_REMEDIES: dict[type, tuple[str, str]] = {
+    ast.FunctionDef: ("an inner `def`", "use a lambda, or a @cubejit.function outside the kernel"),
+    ast.Delete: ("`del`", "leave it out, or call the list's .pop()"),
+    ast.Global: ("`global`", "write results to a tensor"),
+    ast.Nonlocal: ("`nonlocal`", "return the new value"),
+    ast.Match: ("`match`", "use `if` and `elif`"),
+    ast.Try: ("`try`", "test the condition with `if`"),
+}
 
 
 class Definition:
+    """One function's source."""
+
     def __init__(self, function: Callable) -> None:
         code = function.__code__
         self.name, self.path, self.signature = code.co_name, code.co_filename, inspect.signature(function)
-        self._lines = linecache.getlines(self.path, function.__globals__)
-        self.body = _definition_at("".join(self._lines), code).body
+        self.lines = linecache.getlines(self.path, function.__globals__)
+        self.node = _definition_at("".join(self.lines), code)
         self.local_names = {*code.co_varnames, *code.co_cellvars}
-        self._compiled: dict[ast.AST, CodeType] = {}
-
-    def code(self, node: ast.expr | ast.stmt) -> CodeType:
-        """Evaluates an expression, runs a simple statement, or assigns ITEM to a target."""
-        if node not in self._compiled:
-            self._compiled[node] = self._compile(node)
-        return self._compiled[node]
 
     def place(self, line: int) -> str:
-        return f"{self.path}:{line}: in {self.name}\n    {self._lines[line - 1].strip()}"
-
-    def _compile(self, node: ast.expr | ast.stmt) -> CodeType:
-        if isinstance(node, ast.expr) and isinstance(getattr(node, "ctx", None), ast.Store):
-            node = ast.copy_location(ast.Assign([node], ast.Name(ITEM, ast.Load())), node)
-        elif isinstance(node, ast.AnnAssign) and node.value:
-            typed = _call("__annotated__", node.annotation, node.value)
-            node = ast.copy_location(ast.Assign([node.target], typed), node)
-        node = _Logic().visit(node)
-        tree: Any = ast.Expression(node) if isinstance(node, ast.expr) else ast.Module([node], [])
-        return compile(ast.fix_missing_locations(tree), self.path, "eval" if isinstance(node, ast.expr) else "exec")
+        return f"{self.path}:{line}: in {self.name}\n    {self.lines[line - 1].strip()}"
 
 
 definition_of = lru_cache(maxsize=1024)(Definition)
+
+
+@cache
+def code_of(node: ast.expr | ast.stmt, path: str, role: Role) -> CodeType:
+    """Evaluates an expression, runs a simple statement, or assigns ITEM to a target. It rewrites the node in place."""
+    if isinstance(node, ast.expr) and isinstance(getattr(node, "ctx", None), ast.Store):
+        node = ast.copy_location(ast.Assign([node], ast.Name(ITEM, ast.Load())), node)
+    node = rewritten(node, role)
+    tree: Any = ast.Expression(node) if isinstance(node, ast.expr) else ast.Module([node], [])
+    return compile(ast.fix_missing_locations(tree), path, "eval" if isinstance(node, ast.expr) else "exec")
+
+
+@cache
+def mentioned_names(node: ast.AST) -> tuple[str, ...]:
+    return tuple(sorted({each.id for each in ast.walk(node) if isinstance(each, ast.Name)}))
+
+
+@cache
+def returns_early(function: ast.FunctionDef) -> bool:
+    return any(isinstance(node, ast.Return) and node is not function.body[-1] for node in _walk(function))
 
 
 @cache
@@ -59,6 +73,14 @@ def assigned_names(statement: ast.AST) -> tuple[tuple[str, ...], tuple[str, ...]
     return tuple(sorted(bound)), tuple(sorted(changed))
 
 
+def refusal(statement: ast.stmt) -> str:
+    """Why a statement that the interpreter does not know is an error, and what to write in its place."""
+    if isinstance(statement, (ast.For, ast.While)):
+        return "kernels do not support `else` on a loop; set a flag before the `break`, and test it"
+    what, remedy = _REMEDIES.get(type(statement), ("this statement", "move it out of the kernel"))
+    return f"kernels do not support {what}; {remedy}"
+
+
 @cache
 def has_early_exit(loop: ast.stmt) -> bool:
     return any(isinstance(node, (ast.Break, ast.Continue)) for node in _walk(loop))
@@ -73,53 +95,15 @@ def _walk(node: ast.AST) -> Iterator[ast.AST]:
 
 
 @lru_cache(maxsize=32)
-def _definitions(source: str) -> dict[tuple[str, int], ast.FunctionDef]:
-    found = (node for node in _walk(ast.parse(source)) if isinstance(node, ast.FunctionDef))
+def _definitions(source: str, path: str) -> dict[tuple[str, int], ast.FunctionDef]:
+    found = (node for node in _walk(ast.parse(source, path)) if isinstance(node, ast.FunctionDef))
     return {(node.name, min([node.lineno] + [each.lineno for each in node.decorator_list])): node for node in found}
 
 
 def _definition_at(source: str, code: CodeType) -> ast.FunctionDef:
-    if node := _definitions(source).get((code.co_name, code.co_firstlineno)):
+    if node := _definitions(source, code.co_filename).get((code.co_name, code.co_firstlineno)):
         return node
     raise CompileError(
         f"{code.co_filename}:{code.co_firstlineno}: the source of {code.co_name} was not found. "
         "A kernel must be a `def` in a file or a notebook, not edited since it was imported"
     )
-
-
-def _call(name: str, *arguments: ast.expr) -> ast.expr:
-    return ast.Call(ast.Name(name, ast.Load()), list(arguments), [])
-
-
-def _lambda(body: ast.expr, *names: str) -> ast.expr:
-    return ast.Lambda(ast.arguments([], [ast.arg(name) for name in names], None, [], [], None, []), body)
-
-
-class _Logic(ast.NodeTransformer):
-    """Python cannot overload `and`, `or`, `not`, `x if c else y` or `a < b < c`: these become calls."""
-
-    def visit_BoolOp(self, node: ast.BoolOp) -> ast.expr:
-        *others, result = map(self.visit, node.values)
-        for other in reversed(others):
-            result = _call("__and__" if isinstance(node.op, ast.And) else "__or__", other, _lambda(result))
-        return result
-
-    def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.AST:
-        return _call("__not__", self.visit(node.operand)) if isinstance(node.op, ast.Not) else self.generic_visit(node)
-
-    def visit_IfExp(self, node: ast.IfExp) -> ast.expr:
-        return _call("__if__", self.visit(node.test), _lambda(self.visit(node.body)), _lambda(self.visit(node.orelse)))
-
-    def visit_Compare(self, node: ast.Compare) -> ast.AST:
-        if len(node.ops) == 1:
-            return self.generic_visit(node)
-        left, middle = ast.Name("__left__", ast.Load()), ast.Name("__middle__", ast.Load())
-        links: list[ast.expr] = [
-            ast.Compare(left, node.ops[:1], [middle]),
-            ast.Compare(middle, node.ops[1:], node.comparators[1:]),
-        ]
-        chain = _lambda(ast.BoolOp(ast.And(), links), left.id, middle.id)
-        return self.generic_visit(ast.Call(chain, [node.left, node.comparators[0]], []))
-
-    def visit_NamedExpr(self, node: ast.NamedExpr) -> ast.AST:
-        raise SyntaxError("kernels do not support :=")

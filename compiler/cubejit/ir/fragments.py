@@ -33,8 +33,12 @@ def _merge(kernel: Builder, lines: dict[str, Value], moves: list[tuple[str, str]
         both = groups[target] | groups[source]
         if all(both.isdisjoint(lifetimes.overwrites[name]) for name in both):
             groups |= dict.fromkeys(both, both)
-    for name, line in lines.items():
-        line.name = min(groups[name])
+    # Several objects may stand for one line.
+    named = [*lines.values(), *(operand for each in kernel.body.operations() for operand in each.operands)]
+    named += [each.source for each in kernel.body.walk() if isinstance(each, Assign)]
+    for line in named:
+        if line.name in groups:
+            line.name = min(groups[line.name])
 
 
 class _Lifetimes:

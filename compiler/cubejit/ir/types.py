@@ -1,9 +1,11 @@
 """The types of run-time values: scalars, and lines of them."""
 
 from functools import cache, cached_property
-from typing import TYPE_CHECKING, Any
+from operator import index
+from typing import Any
 
-from cubejit.dtypes import MINIFLOATS, dtype_name
+from cubejit.dtypes import MINIFLOATS, dtype_name, numpy_dtype
+from cubejit.ir.active import active_builder
 
 __all__ = [
     "Type", "bf16", "bf16x2", "bool_", "c64", "c128", "complex32", "complex64", "e2m1", "e2m1x2", "e2m3", "e2m3x2",
@@ -38,9 +40,13 @@ class Type:
     def __reduce__(self) -> tuple:
         return make_type, (self.kind, self.bits, self.width)
 
-    if TYPE_CHECKING:  # ops/casts.py defines it
-
-        def __call__(self, value: Any) -> Any: ...
+    def __call__(self, value: Any) -> Any:
+        """Outside a kernel the result is a NumPy scalar, which kernels take as a constant of this type."""
+        if kernel := active_builder.get():
+            return kernel.operators["call_type"](value, self)
+        if self.width > 1 or self.is_storage:
+            raise RuntimeError(f"converting to {self} works only inside a @cubejit.kernel")
+        return numpy_dtype(self.name).type(value)
 
     def line(self, width: int) -> "Type":
         """`width` lanes of this type's scalar. A line of 1 is the scalar."""
@@ -63,8 +69,7 @@ _made: dict[tuple[str, int, int], Type] = {}
 
 
 def make_type(kind: str, bits: int, width: int = 1) -> Type:
-    if not isinstance(width, int):
-        raise TypeError(f"a line's width must be a comptime integer, not {width!r}")
+    width = index(width)
     key = kind, 8 if kind == "bool" and width == 1 else bits, width
     if key not in _made:
         if not 1 <= width <= MAX_LINE_WIDTH or width & (width - 1):

@@ -1,4 +1,4 @@
-"""Python's operators on run-time values. They mean what they mean in NumPy: integers wrap, and // and % floor."""
+"""Arithmetic and comparisons of run-time values. They mean what they do in NumPy: integers wrap, // and % floor."""
 
 import operator
 from collections.abc import Callable
@@ -7,8 +7,9 @@ from typing import Any
 
 from cubejit.ir.builder import builder, emit
 from cubejit.ir.nodes import Op, Value, portable
-from cubejit.ir.types import c64, f32, make_type
-from cubejit.ops.casts import cast, common_type, is_number, select, unify
+from cubejit.ir.types import Type, f32, make_type
+from cubejit.ir.values import gives_python_float, known_integer
+from cubejit.ops.casts import cast, common_type, select, unify
 
 __all__ = ["maximum", "minimum"]
 
@@ -21,12 +22,20 @@ def elementwise(op: Op, kinds: tuple[str, ...], *operands: Any) -> Any:
     values = unify(*operands)
     type = values[0].type
     if type.kind not in kinds:
-        raise TypeError(f"{op.name} does not take {type}{'; convert it to f32 first' * type.is_storage}")
+        raise TypeError(f"{op.name} does not take {type}; {_remedy(op, type)}")
     if type.is_half:
         return cast(elementwise(op, kinds, *map(f32, values)), type)
     if type.kind == "i" and type.bits >= 32 and op.name in ("+", "-", "*"):
         op = _wrapping(op, type.bits)
     return emit(op, type, *values, f="f" if type.bits == 32 else "")
+
+
+def _remedy(op: Op, type: Type) -> str:
+    if type.is_storage:
+        return "convert it to f32 first"
+    if op.name == "//" and type.is_float:
+        return "for floats write cubejit.floor(a / b) in place of a // b, and a - b * cubejit.floor(a / b) for a % b"
+    return "convert it with int() first"
 
 
 @cache
@@ -54,45 +63,44 @@ def _prefix(symbol: str, for_lines: str | None = None) -> Op:
     return portable(symbol, symbol + "{0}", lanewise=True, cpu_lines=(for_lines or symbol) + "{0}")
 
 
-def define_operator(name: str, function: Callable[[Any, Any], Any]) -> None:
-    def apply(a: Any, b: Any) -> Any:
-        if isinstance(a, complex) or isinstance(b, complex):
-            return getattr(operator, name)(*(c64(each) if isinstance(each, complex) else each for each in (a, b)))
-        return function(a, b) if is_number(a) and is_number(b) else NotImplemented
-
-    setattr(Value, f"__{name}__", apply)
-    setattr(Value, f"__r{name}__", lambda b, a: apply(a, b))
-
-
-def _define_arithmetic(name: str, symbol: str, kinds: tuple[str, ...], neutral: int | None = None) -> None:
+def _arithmetic(symbol: str, kinds: tuple[str, ...], neutral: int | None = None) -> Callable[[Any, Any], Any]:
     op, commutes = _infix(symbol), symbol in "+*"
+
+    def is_neutral(number: Any, value: Any) -> bool:
+        return type(number) is int and number == neutral and value.type.is_integer
 
     def apply(a: Any, b: Any) -> Any:
         # Unrolled index arithmetic is full of + 0 and * 1, and the C++ compiler is slow to read them.
-        for value, other in ((a, b), (b, a))[: 1 + commutes]:
-            if type(other) is int and other == neutral and value.type.is_integer:
-                return value
+        if is_neutral(b, a):
+            return a
+        if commutes and is_neutral(a, b):
+            return b
         return elementwise(op, kinds, a, b)
 
-    define_operator(name, apply)
+    return apply
 
 
-_define_arithmetic("add", "+", _NUMBERS, neutral=0)
-_define_arithmetic("sub", "-", _NUMBERS, neutral=0)
-_define_arithmetic("mul", "*", _NUMBERS, neutral=1)
-_define_arithmetic("and", "&", _BITS)
-_define_arithmetic("or", "|", _BITS)
-_define_arithmetic("xor", "^", _BITS)
-_define_arithmetic("lshift", "<<", INTEGERS, neutral=0)
-_define_arithmetic("rshift", ">>", INTEGERS, neutral=0)
+def _shift(symbol: str) -> Callable[[Any, Any], Any]:
+    within_width = _arithmetic(symbol, INTEGERS, neutral=0)
+
+    def shift(value: Any, count: Any) -> Any:
+        known = known_integer(count)
+        if known is None:
+            return within_width(value, count)
+        if known < 0:
+            raise ValueError(f"a shift count cannot be negative, and this is {known}")
+        bits = common_type(value, count).bits
+        if known < bits:
+            return within_width(value, count)
+        return within_width(within_width(unify(value, count)[0], bits - 1), 1)  # in one step C++ leaves it undefined
+
+    return shift
 
 
-def _define_comparison(name: str, symbol: str) -> None:
+def _comparison(symbol: str) -> Callable[[Any, Any], Any]:
     op = _infix(symbol)
 
     def compare(a: Any, b: Any) -> Any:
-        if not is_number(b):
-            return NotImplemented
         type = common_type(a, b)
         if type.is_storage:
             raise TypeError(f"{symbol} does not take {type}; convert it to f32 first")
@@ -100,14 +108,19 @@ def _define_comparison(name: str, symbol: str) -> None:
             a, b, type = cast(a, type), cast(b, type), f32.line(type.width)
         elif type.is_bool:  # true is -1 in a mask
             type = make_type("i", type.bits, type.width)
+        elif gives_python_float((a, b)):  # in f32, 999999999 < 1e9 would be false
+            builder().lessons.needs_wide_floats = True
         return emit(op, make_type("bool", type.bits, type.width), cast(a, type), cast(b, type))
 
-    setattr(Value, f"__{name}__", compare)
+    return compare
 
 
-for _name, _symbol in {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}.items():
-    _define_comparison(_name, _symbol)
-
+add = _arithmetic("+", _NUMBERS, neutral=0)
+subtract = _arithmetic("-", _NUMBERS, neutral=0)
+multiply = _arithmetic("*", _NUMBERS, neutral=1)
+bitwise_and, bitwise_or, bitwise_xor = (_arithmetic(symbol, _BITS) for symbol in "&|^")
+shift_left, shift_right = _shift("<<"), _shift(">>")
+less, less_equal, greater, greater_equal, equal, not_equal = map(_comparison, ("<", "<=", ">", ">=", "==", "!="))
 
 _COUNT = _infix("+")
 _DIVIDE, _NEGATE, _INVERT, _NOT = _infix("/"), _prefix("-"), _prefix("~"), _prefix("!", for_lines="~")
@@ -124,7 +137,7 @@ _FLOOR_DIVIDE = portable(
 )
 
 
-def _divmod(a: Any, b: Any) -> tuple[Any, Any]:
+def quotient_and_rest(a: Any, b: Any) -> tuple[Any, Any]:
     if type(b) is int and b > 0 and not b & (b - 1) and a.type.is_integer:
         return a >> b.bit_length() - 1, a & b - 1
     if type(b) is int and b > 0 and a.type.is_integer:
@@ -136,17 +149,16 @@ def _divmod(a: Any, b: Any) -> tuple[Any, Any]:
     return quotient, select(b == 0, quotient, a - quotient * b)
 
 
-define_operator("truediv", lambda a, b: elementwise(_DIVIDE, FLOATS, *as_floats(a, b)))
-define_operator("divmod", _divmod)
-define_operator("floordiv", lambda a, b: _divmod(a, b)[0])
-define_operator("mod", lambda a, b: _divmod(a, b)[1])
+def divide(a: Any, b: Any) -> Any:
+    return elementwise(_DIVIDE, FLOATS, *as_floats(a, b))
 
-for _name, _function in {
-    "neg": lambda value: elementwise(_NEGATE, _NUMBERS, value),
-    "pos": lambda value: value,
-    "invert": lambda value: elementwise(_NOT if value.type.is_bool else _INVERT, _BITS, value),
-}.items():
-    setattr(Value, f"__{_name}__", _function)
+
+def negate(value: Value) -> Any:
+    return elementwise(_NEGATE, _NUMBERS, value)
+
+
+def invert(value: Value) -> Any:
+    return elementwise(_NOT if value.type.is_bool else _INVERT, _BITS, value)
 
 
 def minimum(a: Any, b: Any) -> Any:

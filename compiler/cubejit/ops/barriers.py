@@ -12,7 +12,8 @@ from cubejit.ir.types import u32, u64
 from cubejit.ops.casts import integer
 from cubejit.ops.copies import copy_async, element_bytes
 from cubejit.ops.inline_ptx import shared_address
-from cubejit.ops.memory import Pointer, address_of, shared
+from cubejit.ops.memory import Pointer, address_of
+from cubejit.ops.scratch import shared
 from cubejit.ops.topology import UNIT_POS
 
 __all__ = ["Barrier", "barriers"]

@@ -2,13 +2,14 @@
 
 import operator
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from cubejit.ir.types import Type, f32, f64, make_type
 from cubejit.ops.arithmetic import maximum, minimum
-from cubejit.ops.casts import Extensions, cast, common_type, select, unify
+from cubejit.ops.casts import cast, common_type, select, unify
 from cubejit.ops.maths import isinf, sqrt
 
 __all__ = ["Complex"]
@@ -58,7 +59,7 @@ class Complex(NamedTuple):
         return Complex((a * c + b * d) / norm, (b * c - a * d) / norm)
 
     def __rtruediv__(self, other: Any) -> "Complex":
-        return Complex(*_split(other)) / self
+        return as_complex(other) / self
 
     def __eq__(self, other: Any) -> Any:
         a, b, c, d = _parts(self, other)
@@ -98,7 +99,12 @@ def convert_complex(value: Any, type: Type) -> Any:
     return cast(Complex(real, imag) != 0 if type.is_bool else real, type)
 
 
-Extensions.convert_complex, Extensions.part_by_part = convert_complex, part_by_part
+def as_complex(value: Any) -> Complex:
+    return Complex(*_split(value))
+
+
+def select_complex(condition: Any, if_true: Any, if_false: Any) -> Complex:
+    return part_by_part(partial(select, condition), if_true, if_false)
 
 
 def _part_of(type: Type) -> Type:
@@ -110,4 +116,5 @@ def _split(value: Any) -> tuple[Any, Any]:
 
 
 def _parts(first: Any, second: Any) -> list[Any]:
-    return unify(*_split(first), *_split(second), f32(0))[:4]
+    parts = unify(*_split(first), *_split(second), 0.0)[:4]
+    return list(map(f32, parts)) if parts[0].type.is_half else parts

@@ -8,7 +8,7 @@ from cubejit.errors import Unsupported
 from cubejit.ir.builder import builder, emit
 from cubejit.ir.nodes import Block, Op
 from cubejit.ir.types import Type, u32
-from cubejit.ops.casts import cast, unify
+from cubejit.ops.casts import cast, with_fixed_size
 from cubejit.ops.memory import Pointer, address_of
 
 __all__ = ["ptx", "shared_address"]
@@ -35,7 +35,7 @@ def ptx(
     kernel, known = builder(), {*map(str, range(len(operands))), *(["r"] if result else [])}
     if unknown := set(re.findall(r"\$(\d+|r\b|\{\w+\})", text)) - known:
         raise ValueError(f"the PTX names ${min(unknown)}, which it was not given")
-    given = [each if isinstance(each, Pointer) else unify(each)[0] for each in operands]
+    given = [each if isinstance(each, Pointer) else with_fixed_size(each) for each in operands]
     values = [address_of(each, is_written=not pure) if isinstance(each, Pointer) else each for each in given]
     for type in filter(None, [result, *(value.type for value in values)]):
         if type.is_complex or (type.is_bool and type.width > 1):

@@ -7,12 +7,20 @@ from typing import Any
 from cubejit.ir.builder import builder, emit
 from cubejit.ir.nodes import Op, Value, portable
 from cubejit.ir.types import i8, i64, make_type
+from cubejit.ir.values import known_integer
 from cubejit.ops.arithmetic import minimum
-from cubejit.ops.casts import integer, select, unify
+from cubejit.ops.casts import integer, marked, select, unify
 
 __all__ = ["first_lane", "fold_lanes", "line", "permute"]
 
 _LANE = portable("lane", "{0}[{1}]")
+_NOT_NEGATIVE = Op(
+    "index",
+    cpu="",
+    cuda="",
+    model='if ({0} < 0) sim::fail(sim::OUT_OF_BOUNDS, "has the index %lld, and only a comptime index counts from the '
+    'end", {0});',
+)
 _PERMUTE = Op(
     "permute",
     cpu="PERMUTE({indices}, {0}, {1}, {lanes})",
@@ -63,7 +71,7 @@ def fold_lanes(combine: Callable[[Any, Any], Any], value: Value) -> Any:
     width = distance = value.type.width
     while distance := distance // 2:
         value = combine(value, permute(value, value, [lane ^ distance for lane in range(width)]))
-    return _lane(value, 0)
+    return lane_of(value, 0)
 
 
 def first_lane(condition: Any) -> Any:
@@ -78,17 +86,25 @@ def first_lane(condition: Any) -> Any:
     return i64(fold_lanes(minimum, select(condition, lanes, type.width)))
 
 
-def _lane(value: Value, lane: Any) -> Value:
-    width = value.type.width
-    if not isinstance(lane, Value) and not 0 <= lane < width:
-        raise IndexError(f"{value.type} has no lane {lane}")
-    if type(lane) is int and value.name in builder().lanes:
-        return builder().lanes[value.name][lane]
-    return value if width == 1 else emit(_LANE, value.type.scalar, value, integer(lane, "a lane"))
+def lane_of(value: Value, lane: Any) -> Value:
+    width, known = value.type.width, known_integer(lane)
+    if known is not None:
+        if not -width <= known < width:
+            raise IndexError(f"{value.type} has no lane {known}")
+        lane = known % width
+        if value.name in builder().lanes:
+            return marked(builder().lanes[value.name][lane], value.is_python_float)
+    lane = integer(lane, "a lane")
+    if known is None:
+        check_not_negative(lane)
+    return value if width == 1 else emit(_LANE, value.type.scalar, value, lane)
 
 
-def _lanes(value: Value) -> Iterator[Value]:
-    return (_lane(value, lane) for lane in range(value.type.width))
+def lanes_of(value: Value) -> Iterator[Value]:
+    return (lane_of(value, lane) for lane in range(value.type.width))
 
 
-Value.__getitem__, Value.__iter__ = _lane, _lanes  # type: ignore[attr-defined, misc]
+def check_not_negative(index: Value) -> None:
+    """Has the simulator report an index that Python would count from the end."""
+    if builder().target.is_cuda:
+        emit(_NOT_NEGATIVE, None, index)

@@ -1,14 +1,15 @@
-"""Functions of floats, lane by lane. Integers become f32."""
+"""Functions of floats, lane by lane. An integer counts as a Python float."""
 
 import math
 from collections.abc import Callable
 from typing import Any
 
 from cubejit.ir.builder import builder
-from cubejit.ir.nodes import Op, Value
-from cubejit.ir.types import f32, i32, make_type
-from cubejit.ops.arithmetic import FLOATS, as_floats, define_operator, elementwise
-from cubejit.ops.casts import bitcast, select, unify
+from cubejit.ir.nodes import Op, Value, portable
+from cubejit.ir.types import f32, i32, i64, make_type
+from cubejit.ir.values import known_integer
+from cubejit.ops.arithmetic import FLOATS, INTEGERS, as_floats, elementwise
+from cubejit.ops.casts import bitcast, cast, common_type, marked, select, unify
 
 __all__ = [
     "atan2", "ceil", "cos", "erf", "exp", "exp2", "expm1", "floor", "fma", "isinf", "isnan", "log", "log1p", "log2",
@@ -34,6 +35,16 @@ sin, cos, tan, tanh, erf = map(_from_libm, ("sin", "cos", "tan", "tanh", "erf"))
 floor, ceil, trunc, rint = map(_from_libm, ("floor", "ceil", "trunc", "rint"))
 atan2, fma, _float_power = _from_libm("atan2", 2), _from_libm("fma", 3), _from_libm("pow", 2)
 
+_INTEGER_POWER = portable(
+    "**",
+    "integer_power({0}, {1})",
+    lanewise=True,
+    support="""template <class T> INLINE T integer_power(T base, T exponent) {
+    u64 product = 1, square = base;
+    for (u64 rest = exponent; rest; rest >>= 1, square *= square) product *= rest & 1 ? square : 1;
+    return T(product);
+}""",
+)
 
 _LN2_HIGH = 0.693359375  # so few bits that its multiples are exact
 _ROUNDER = 1.5 * 2**23  # a sum with it keeps no fraction
@@ -43,7 +54,7 @@ _EXP_OF_ZERO, _EXP_OF_INFINITY = -104, 89  # in f32, past these
 def exp(value: Any) -> Any:
     """e to that power. On a CPU, a line of f32 or halves takes vector instructions, and is within 2 ulp."""
     (x,) = as_floats(value)
-    type = x.type
+    type, is_python_float = x.type, x.is_python_float
     if builder().target.is_cuda or type.width == 1 or type.bits == 64 or type.is_storage:
         return _exp(x)
     # libm would take a lane at a time. This is 2^n times a series in the rest.
@@ -54,11 +65,11 @@ def exp(value: Any) -> Any:
     whole, n = shifted - _ROUNDER, bitcast(shifted, i32) - bitcast(f32(_ROUNDER), i32)
     rest = x - whole * _LN2_HIGH - whole * (math.log(2) - _LN2_HIGH)
     series = 1 / math.factorial(7)
-    for power in range(6, -1, -1):
-        series = series * rest + 1 / math.factorial(power)
+    for degree in range(6, -1, -1):
+        series = series * rest + 1 / math.factorial(degree)
     for half in (n >> 1, n - (n >> 1)):  # 2^n itself may not be an f32
         series = series * bitcast(half + 127 << 23, f32)
-    return type(select(vanishes, 0, series))
+    return marked(type(select(vanishes, 0, series)), is_python_float)
 
 
 def rsqrt(value: Any) -> Any:
@@ -67,6 +78,7 @@ def rsqrt(value: Any) -> Any:
 
 def isnan(value: Any) -> Any:
     (value,) = unify(value)
+    value = marked(value, is_python_float=False)
     return value != value
 
 
@@ -74,24 +86,44 @@ def isinf(value: Any) -> Any:
     return abs(as_floats(value)[0]) == float("inf")
 
 
-def _absolute(value: Any) -> Any:
+def absolute(value: Any) -> Any:
     type = value.type
     if type.is_storage:
         raise TypeError(f"abs does not take {type}; convert it to f32 first")
     if type.is_float:
-        return bitcast(bitcast(value, make_type("u", type.bits)) & (1 << type.bits - 1) - 1, type)
+        bits = bitcast(type(value), make_type("u", type.bits))
+        return marked(bitcast(bits & (1 << type.bits - 1) - 1, type), value.is_python_float)
     return select(value < 0, -value, value) if type.kind == "i" else value
 
 
-def _power(base: Any, exponent: Any) -> Any:
-    """A comptime whole exponent multiplies, so that integers stay integers."""
-    if type(exponent) is not int or exponent < 0:
+def power(base: Any, exponent: Any) -> Any:
+    """Integers stay integers, unless the exponent is negative. A comptime whole exponent multiplies."""
+    known = known_integer(exponent)
+    if known is not None and known >= 0:
+        return _product(unify(base, exponent)[0], known)
+    if known is not None or common_type(base, exponent).is_float:
         return _float_power(base, exponent)
+    if exponent.type.kind == "i" and exponent.name not in builder().never_negative:
+        raise TypeError(
+            f"an integer to the power of {exponent} is an integer or a fraction, by the exponent's sign. "
+            f"Write float(a) ** n for a float, or a ** cubejit.u{exponent.type.bits}(n) for an integer"
+        )
+    return elementwise(_INTEGER_POWER, INTEGERS, base, exponent)
+
+
+def _product(base: Any, exponent: int) -> Any:
     if exponent < 2:
-        return base if exponent else base.type(1)
-    root = _power(base, exponent // 2)
+        return base if exponent else marked(base.type(1), base.is_python_float)
+    root = _product(base, exponent // 2)
     return root * root * base if exponent % 2 else root * root
 
 
-define_operator("pow", _power)
-Value.__abs__ = _absolute  # type: ignore[attr-defined]
+def to_float(value: Value) -> Value:
+    """Python's float()."""
+    builder().lessons.needs_wide_floats |= value.type.is_float and value.type.bits == 64
+    return marked(cast(value, common_type(0.0)), is_python_float=True)
+
+
+def to_integer(value: Value, rounding: Callable[[Any], Any] | None = None) -> Value:
+    """Python's int(), or with `rounding` its round(), math.floor() or math.ceil()."""
+    return cast(rounding(value) if rounding and value.type.is_float else value, i64)

@@ -1,20 +1,19 @@
-"""Tensors, shared and local arrays, and pointers into them. Only the simulator checks the bounds."""
+"""Arrays, tensors among them, and pointers into them. Only the simulator checks the bounds."""
 
 import math
 from operator import index
 from typing import Any, NamedTuple
 
-from cubejit.ir.builder import SHARED_ALIGNMENT, builder, emit
+from cubejit.ir.builder import builder, emit
 from cubejit.ir.nodes import Address, Op, Value, portable
 from cubejit.ir.types import Type, i64
+from cubejit.ir.values import known_integer
 from cubejit.ops import accesses
-from cubejit.ops.casts import cast, integer
-from cubejit.tensor_map import CHUNK_BYTES, SWIZZLES, Tiling
+from cubejit.ops.casts import cast, integer, is_number
+from cubejit.ops.lines import check_not_negative
+from cubejit.tensor_map import CHUNK_BYTES, Tiling
 
-__all__ = ["Array", "Pointer", "Tensor", "local", "shared"]
-
-_MAX_LOCAL_BYTES = 64 << 10  # they live on a stack
-_MAX_ALIGNMENT = 1024
+__all__ = ["Array", "Pointer", "Tensor"]
 
 _PREFETCH = Op("prefetch", cpu="__builtin_prefetch({array} + {0}, 0, {locality});", cuda=";")
 _ADDRESS = portable("address", "i64({array} + {0})")
@@ -76,21 +75,31 @@ class Array:
         """
         if not shape and type.bits != self.type.bits:
             raise TypeError(f"a view of {self} as {type} needs a shape")
-        layout = _dense_layout(type, shape) if shape else self._layout_in_lines(type.width)
+        layout = dense_layout(type, shape) if shape else self._layout_in_lines(type.width)
         view = Array(f"(({type.scalar}*){self.name})", type, *layout, self.space, self.swizzle)
         view.owner = self.owner
         return view
 
     def __getitem__(self, indices: Any) -> Any:
-        return self.load(self.offset(*_as_tuple(indices)))
+        return self.load(self._subscript(indices))
 
     def __setitem__(self, indices: Any, value: Any) -> None:
         if (value := cast(value, self.type.scalar)).type.width not in (1, self.type.width):
             raise TypeError(f"an element cannot hold {value.type}; use .store(offset, line)")
-        self.store(self.offset(*_as_tuple(indices)), value)
+        self.store(self._subscript(indices), value)
 
     def __iter__(self) -> Any:
-        raise TypeError("a loop cannot run over an array; loop over range(array.shape[0])")
+        raise TypeError("a loop cannot run over an array; loop over range(len(array)), and index it")
+
+    def __bool__(self) -> bool:
+        raise TypeError(f"{self} is neither true nor false; test an element, or write `is not None`")
+
+    def __eq__(self, other: object) -> bool:
+        if is_number(other):
+            raise TypeError(f"{self} cannot be compared with a number; compare an element")
+        return self is other
+
+    __hash__ = object.__hash__
 
     def load(self, offset: Any, width: int = 1, count: Any = None, fill: Any = 0) -> Any:
         """`width` neighbours. With `count`, only that many are read, and the other lanes hold `fill`."""
@@ -124,6 +133,23 @@ class Array:
 
     def align(self, size: int) -> None:
         self.owner.alignment = max(self.owner.alignment, size)
+
+    def _subscript(self, indices: Any) -> Any:
+        """The offset of an element. As in Python, an index counts from the end if it is known to be negative."""
+        indices = list(indices) if isinstance(indices, tuple) else [indices]
+        for axis, (at, size) in enumerate(zip(indices, self.shape, strict=False)):
+            if isinstance(at, slice):
+                raise TypeError(f"{self} cannot be sliced; index its elements, or take a line with .load()")
+            known = known_integer(at)
+            if known is None:
+                indices[axis] = integer(at, "an index")
+            elif known < 0:
+                if isinstance(size, int) and known < -size:
+                    raise IndexError(f"index {known} is outside axis {axis} of {self}, which has {size} elements")
+                indices[axis] = size + known
+            if self.rank > 1 and known_integer(indices[axis]) is None:  # with one axis it is outside the array
+                check_not_negative(indices[axis])
+        return self.offset(*indices)
 
     def _align_on_gpu(self, type: Type, count: Any) -> None:
         if builder().target.is_cuda:
@@ -204,27 +230,7 @@ def swizzled(offset: Any, type: Type, swizzle: int) -> Any:
     return offset ^ (offset >> 3 & (swizzle - CHUNK_BYTES) // type.bytes) if swizzle else offset
 
 
-def shared(type: Type, *shape: int, swizzle: int = 0, align: int = SHARED_ALIGNMENT) -> Array:
-    """An uninitialised row-major array that all units of a cube see. A `swizzle` spreads columns over the banks."""
-    array = Array(f"shared{len(builder().shared)}", type, *_dense_layout(type, shape), "shared", swizzle)
-    if swizzle not in SWIZZLES or (swizzle and array.size * type.bytes % swizzle):
-        raise ValueError(f"a swizzle is 32, 64 or 128 bytes, and divides the array's size: not {swizzle}")
-    if align & (align - 1) or not 0 < align <= _MAX_ALIGNMENT:
-        raise ValueError(f"an alignment is a power of two up to {_MAX_ALIGNMENT}, not {align}")
-    builder().share(array, max(align, 8 * swizzle))  # the pattern repeats after 8 rows
-    return array
-
-
-def local(type: Type, *shape: int) -> Array:
-    """An uninitialised row-major array of one unit's own."""
-    array = Array(f"local{len(builder().locals)}", type, *_dense_layout(type, shape), "local")
-    builder().locals.append(array)
-    if sum(each.size * each.type.bytes for each in builder().locals) > _MAX_LOCAL_BYTES:
-        raise ValueError(f"local arrays may hold {_MAX_LOCAL_BYTES} bytes in all; use a shared array")
-    return array
-
-
-def _dense_layout(type: Type, shape: tuple[int, ...]) -> tuple[tuple, tuple]:
+def dense_layout(type: Type, shape: tuple[int, ...]) -> tuple[tuple, tuple]:
     if not isinstance(type, Type):
         raise TypeError(f"an array holds a type such as cubejit.f32, not {type!r}")
     shape = tuple(map(index, shape))
@@ -236,7 +242,3 @@ def _dense_layout(type: Type, shape: tuple[int, ...]) -> tuple[tuple, tuple]:
 def _checked(index: Any, role: str = "an index") -> Any:
     """Python's integers stay so, since sums with them fold."""
     return index if type(index) is int else integer(index, role)
-
-
-def _as_tuple(indices: Any) -> tuple:
-    return indices if isinstance(indices, tuple) else (indices,)

@@ -10,7 +10,7 @@ from cubejit.ir.builder import builder, emit
 from cubejit.ir.nodes import Op, Value
 from cubejit.ir.types import Type, bf16, e2m1, e2m1x2, e8m0, f16, f32, f64, make_type, tf32, u8, u16, u32
 from cubejit.ops.arithmetic import minimum
-from cubejit.ops.casts import Extensions, bitcast, cast, reinterpret, select
+from cubejit.ops.casts import bitcast, cast, reinterpret, select
 from cubejit.ops.lines import line
 
 _MAGNITUDE, _INFINITY = 0x7FFFFFFF, 0x7F800000  # of an f32
@@ -126,9 +126,6 @@ def convert_packed(value: Any, type: Type) -> Any:
         return cast(reinterpret(codes & 15 | codes >> 4 << 8, e2m1), type)
     codes = reinterpret(cast(value, e2m1.line(max(value.type.width, 2))), u16)
     return cast(bitcast(u8(codes & 15 | codes >> 4 & 0xF0), e2m1x2), type)
-
-
-Extensions.convert_narrow, Extensions.convert_packed = convert_narrow, convert_packed
 
 
 def _has_f16c(value: Value) -> bool:

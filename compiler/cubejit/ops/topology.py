@@ -1,10 +1,13 @@
 """Where a unit is, and how it waits for others. A bare name is the linear index, x fastest, or the product."""
 
+import math
+from collections.abc import Callable
 from typing import Any
 
 from cubejit.ir.builder import builder, emit
 from cubejit.ir.nodes import Op, Value
 from cubejit.ir.types import i64
+from cubejit.ir.values import Dimension
 from cubejit.target import PLANE_DIM
 
 __all__ = [
@@ -53,8 +56,15 @@ def _position(name: str, cpu: str, cuda: str | None = None) -> Any:
     return Value(i64, name)
 
 
-CUBE_DIM_X, CUBE_DIM_Y, CUBE_DIM_Z = (_position(f"CUBE_DIM_{axis.upper()}", f"{{{axis}}}") for axis in "xyz")
-CUBE_DIM = _position("CUBE_DIM", "{x} * {y} * {z}")
+def _dimension(name: str, definition: str, size: Callable[[], int]) -> Any:
+    POSITIONS.append(Op(name, definition, definition))
+    return Dimension(i64, name, size)
+
+
+CUBE_DIM_X = _dimension("CUBE_DIM_X", "{x}", lambda: builder().units[0])
+CUBE_DIM_Y = _dimension("CUBE_DIM_Y", "{y}", lambda: builder().units[1])
+CUBE_DIM_Z = _dimension("CUBE_DIM_Z", "{z}", lambda: builder().units[2])
+CUBE_DIM = _dimension("CUBE_DIM", "{x} * {y} * {z}", lambda: math.prod(builder().units))
 CUBE_COUNT_X = _position("CUBE_COUNT_X", "arguments.cubes[0]", "gridDim.x")
 CUBE_COUNT_Y = _position("CUBE_COUNT_Y", "arguments.cubes[1]", "gridDim.y")
 CUBE_COUNT_Z = _position("CUBE_COUNT_Z", "arguments.cubes[2]", "gridDim.z")
@@ -73,10 +83,12 @@ ABSOLUTE_POS_X, ABSOLUTE_POS_Y, ABSOLUTE_POS_Z = (
 ABSOLUTE_POS = _position(
     "ABSOLUTE_POS", "ABSOLUTE_POS_X + CUBE_COUNT_X * {x} * (ABSOLUTE_POS_Y + CUBE_COUNT_Y * {y} * ABSOLUTE_POS_Z)"
 )
-CUBE_CLUSTER_DIM_X, CUBE_CLUSTER_DIM_Y, CUBE_CLUSTER_DIM_Z = (
-    _position(f"CUBE_CLUSTER_DIM_{axis}", f"{{cluster[{index}]}}") for index, axis in enumerate("XYZ")
+CUBE_CLUSTER_DIM_X = _dimension("CUBE_CLUSTER_DIM_X", "{cluster[0]}", lambda: builder().cluster[0])
+CUBE_CLUSTER_DIM_Y = _dimension("CUBE_CLUSTER_DIM_Y", "{cluster[1]}", lambda: builder().cluster[1])
+CUBE_CLUSTER_DIM_Z = _dimension("CUBE_CLUSTER_DIM_Z", "{cluster[2]}", lambda: builder().cluster[2])
+CUBE_CLUSTER_DIM = _dimension(
+    "CUBE_CLUSTER_DIM", "{cluster[0]} * {cluster[1]} * {cluster[2]}", lambda: math.prod(builder().cluster)
 )
-CUBE_CLUSTER_DIM = _position("CUBE_CLUSTER_DIM", "{cluster[0]} * {cluster[1]} * {cluster[2]}")
 CUBE_POS_CLUSTER_X, CUBE_POS_CLUSTER_Y, CUBE_POS_CLUSTER_Z = (
     _position(f"CUBE_POS_CLUSTER_{axis}", f"CUBE_POS_{axis} % CUBE_CLUSTER_DIM_{axis}") for axis in "XYZ"
 )

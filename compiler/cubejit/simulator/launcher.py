@@ -4,6 +4,7 @@ import ctypes
 import struct
 import threading
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import cache
 from typing import Any
@@ -15,6 +16,7 @@ from cubejit.cpu import host, loader
 from cubejit.emitter import SCALAR_TYPES, runtime_source
 from cubejit.errors import KernelFault, Unsupported
 from cubejit.ops.memory import Array
+from cubejit.ops.printing import printing, prints
 from cubejit.program import Program
 from cubejit.simulator.dialect import SimulatorEmitter, describe, origin
 from cubejit.target import Dim3, Target, check_grid
@@ -63,7 +65,8 @@ class Simulation:
             if array.space != "global"
         ]
         _machine()
-        self._entry = loader.load(program)[program.entry]
+        self._library = loader.load(program)
+        self._entry = self._library[program.entry]
 
     def launch(self, cubes: Dim3, scalars: bytes, tensors: Sequence[Any]) -> None:
         check_grid(cubes)
@@ -80,7 +83,7 @@ class Simulation:
         memories += self._inner
         maps = [_packed(each, at) for each, at in zip(tensors, addresses, strict=True) if type(each) is TensorMap]
         report, sizes = _Report(), (*cubes, *kernel.units, *self._cluster, len(memories), self._barriers)
-        with _one_at_a_time:
+        with _one_at_a_time, printing(self._library) if prints(self._library) else nullcontext():
             failed = _machine().cubejit_simulate(
                 self._entry,
                 kernel.arguments(scalars, addresses, tensors),

@@ -1,0 +1,1 @@
+"""The Python objects that a kernel reads, and how to tell that one has changed."""
