@@ -58,7 +58,7 @@ def dots(problem: Problem, threads: int, *, rows: int, columns: int) -> Plan:
     if not (way := oriented(problem)):
         raise cf.Unsupported("dot products need the larger operand to be dense along k")
     _, m, n, k = way.rough
-    copies_a, packing = way.a.order != "rows" and n > 1, packing_of(way)
+    copies_a, packing = way.a.order != "rows" and n > 1, _packing(way)
     width = host.line_width(way.accumulator, at_most=k // packing.steps)
     rows = max(1, min(rows, m, width))
     columns = max(1, min(columns, n, packing.most_sums(rows, spare=int(packing.flips_b)) // rows, width))
@@ -69,7 +69,7 @@ def dots(problem: Problem, threads: int, *, rows: int, columns: int) -> Plan:
     return split.where_it_pays(_launch, way, threads, most_steps, method=method)
 
 
-def packing_of(way: Problem) -> Packing:
+def _packing(way: Problem) -> Packing:
     if way.a.order != "rows" and way.rough.n == 1:  # a is gathered
         return Packing.plain(way)
     return Packing.of(way, is_thin=way.rough.m <= 2)

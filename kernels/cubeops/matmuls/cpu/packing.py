@@ -131,17 +131,11 @@ class _WordArray(NamedTuple):
     def load(self, offset: Any, width: int = 1, count: Any = None, fill: Any = 0) -> Any:
         """Words past `count` hold harmless numbers."""
         if self.apart is None:
-            elements = self.array.load(offset, width * self.steps, None if count is None else count * self.steps)
-        else:
-            elements = self._interleaved(offset, width, count)
-        return self.convert(elements)
-
-    @cj.function
-    def _interleaved(self, offset: Any, width: int, count: Any) -> Any:
+            return self.convert(
+                self.array.load(offset, width * self.steps, None if count is None else count * self.steps)
+            )
         starts = [offset + step * self.apart for step in range(self.steps)]
-        if count is None or count >= width:  # so many masked loads would be slow
-            return _interleave([self.array.load(start, width) for start in starts])
-        return _interleave([self.array.load(start, width, count) for start in starts])
+        return self.convert(_interleave([self.array.load(start, width, count) for start in starts]))
 
     def prefetch(self, offset: Any, level: int) -> None:
         for step in range(1 if self.apart is None else self.steps):

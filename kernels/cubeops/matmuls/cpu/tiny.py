@@ -1,17 +1,20 @@
 """Matmul for a CPU where all of b fits in registers, a line for each of its rows, as in a change of coordinates."""
 
+from collections.abc import Callable
 from typing import Any
 
 import cubefarm as cf
 import cubejit as cj
 from cubeops.matmuls.blocks import Block, useful_threads
-from cubeops.matmuls.cpu import sizes
+from cubeops.matmuls.cpu import copies, sizes
 from cubeops.matmuls.problem import Problem
 from cubeops.parts import axes, host
 from cubeops.parts.axes import Axis
+from cubeops.parts.matrix import Matrix
 from cubeops.parts.operands import ceil_div, even_block
 
 _MOST_STEPS = 8
+_LEAST_STAGED_ROWS, _STAGED_ROWS = 64, 256
 
 
 def applies(problem: Problem) -> bool:
@@ -32,7 +35,9 @@ def tiny(problem: Problem, threads: int) -> cj.Launch:
     cubes = ceil_div(problem.m, rows), ceil_div(inner.size, run), axes.count(outer) * bool(problem.n)
     problem = problem._replace(batches=axes.padded(axes.merged(outer, 3)))
     depths = (k,) if sizes.is_exact(problem) else tuple(range(k // 2 + bool(k), k + 1))  # each that has this key
-    return sizes.bind(tiny_matmul, cubes, problem, inner=inner, run=run, rows=rows, depths=depths, width=width)
+    stages = problem.types[2] is cj.bf16 and not problem.swapped and problem.rough.m >= _LEAST_STAGED_ROWS
+    comptime = {"depths": depths, "width": width, "multiply": _multiply_then_round if stages else _multiply}
+    return sizes.bind(tiny_matmul, cubes, problem, inner=inner, run=run, rows=rows, **comptime)
 
 
 @cj.cpu_kernel
@@ -46,6 +51,7 @@ def tiny_matmul(
     rows: int,
     depths: cj.comptime[tuple[int, ...]],
     width: cj.comptime[int],
+    multiply: cj.comptime[Callable],
 ) -> None:
     a, b, out = problem.views(first, second, result, cj.CUBE_POS_Z)
     top, start = cj.CUBE_POS_X * rows, cj.CUBE_POS_Y * run
@@ -53,7 +59,20 @@ def tiny_matmul(
     block = Block(a.at(top, 0), b, out.at(top, 0), height, problem.n, problem.k).later(start, inner)
     for depth in depths:
         if problem.k == depth:
-            _multiply(block, inner, min(inner.size - start, run), depth, problem.accumulator.line(width))
+            multiply(block, inner, min(inner.size - start, run), depth, problem.accumulator.line(width))
+
+
+@cj.function
+def _multiply_then_round(block: Block, axis: Axis, batches: Any, depth: int, line: cj.Type) -> None:
+    """Rounding a line to bf16 takes longer than a row's product, so rows are rounded together, in full lines."""
+    sums = Matrix(cj.shared(line.scalar, _STAGED_ROWS, line.width), 0, block.columns, 1)
+    for batch in range(batches):
+        whole = block.later(batch, axis)
+        for top in range(0, block.rows, _STAGED_ROWS):
+            rows = min(block.rows - top, _STAGED_ROWS)
+            _multiply(whole._replace(a=whole.a.at(top, 0), out=sums, rows=rows), axis, 1, depth, line)
+            to = whole.out.at(top, 0)._replace(column_stride=1)  # the result is dense
+            copies.write(sums, to, 1, rows * block.columns, line.line(host.line_width(line.scalar)))
 
 
 @cj.function
