@@ -1,5 +1,7 @@
 import os
 import tempfile
+from importlib import metadata
+from pathlib import Path
 
 import pytest
 
@@ -31,6 +33,15 @@ class LaunchLog(cj.Observer):
 def launch_log():
     """Pass it to `cj.observing`."""
     return LaunchLog()
+
+
+@pytest.fixture(scope="session")
+def pretend_gpu():
+    """The environment in which a process has one pretend GPU. See pretend_gpu/pretend/."""
+    versions = [found.version for found in metadata.distributions(name="cupy-cuda13x")]
+    if not versions or [int(part) for part in versions[0].split(".")[:2]] < [14, 3]:
+        pytest.skip("needs cupy-cuda13x 14.3 or later, which the test extra installs")
+    return {"PYTHONPATH": str(Path(__file__).with_name("pretend_gpu")), "CUDA_VISIBLE_DEVICES": "0"}
 
 
 def pytest_runtest_setup(item):
