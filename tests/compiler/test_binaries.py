@@ -48,7 +48,7 @@ def test_a_build_removes_the_scratch_of_killed_ones_and_no_other(python, tmp_pat
     with pytest.raises(AssertionError):
         python(ANSWER, CXX=str(killer), **settings)
     (left,) = tmp_path.glob("cubejit-*")
-    live = shutil.copytree(left, tmp_path / "cubejit-build-live")
+    live = shutil.copytree(left, tmp_path / "cubejit-compile-live")
     with locked(live / ".held"):
         assert python(ANSWER, **settings) == "42\n"
     assert list(tmp_path.glob("cubejit-*")) == [live]
@@ -105,6 +105,7 @@ def test_with_no_file_locks_binaries_are_kept_and_no_live_scratch_is_removed(ans
         raise OSError(errno.ENOLCK, "No locks available")
 
     monkeypatch.setattr(fcntl, "flock", no_locks)
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))  # away from processes whose locks work
     assert cj.binary_for(answer) == binaries.cached(answer)
     with scratch_folder("work-", tmp_path) as first, scratch_folder("work-", tmp_path):
         assert first.exists()

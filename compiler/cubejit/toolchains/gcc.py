@@ -51,7 +51,7 @@ def build(program: Program, runtime: bytes | None = None, header_folder: Path | 
 
     `runtime` is such an object file, to link in. `header_folder` is where precompiled headers may be kept.
     """
-    with scratch_folder("cubejit-build-") as scratch:
+    with scratch_folder("cubejit-compile-") as scratch:  # version 0.2 would take "cubejit-build-*" for abandoned
         return _Build(program, scratch, header_folder).run(runtime)
 
 
