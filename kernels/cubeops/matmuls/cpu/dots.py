@@ -22,6 +22,7 @@ _A_BLOCK_BYTES = 256 << 10  # a block of a is read once for each tile of columns
 _MOST_COPIED_ROWS, _MOST_COPIED_STEPS = 32, 2048
 _MOST_BIASED_ROWS = 256
 _SHORT_BYTES, _BYTES_AHEAD = 2048, 4096
+_WEIGHT_COLUMNS, _WEIGHT_COLUMN_BYTES = 128, 512  # at least
 
 
 class Method(NamedTuple):
@@ -89,7 +90,10 @@ def _launch(problem: Problem, threads: int, method: Method) -> cj.Launch:
         fetches = n * column_bytes > host.CACHED_BYTES or batches * (m + n) * column_bytes > host.UNCACHED_BYTES
     else:  # it keeps up with one pass, unless the columns are too short for it to get going
         fetches = column_bytes <= _SHORT_BYTES * min(m, 2) and batches * n * column_bytes > host.UNCACHED_BYTES
-    spreads = m <= 2 and n * column_bytes > 2 * host.UNCACHED_BYTES  # from a cache, it is slower
+    # A weight that would fit a cache still comes from memory in a model, whose other layers push it out. Spreading
+    # doubles its speed there.
+    is_weight = batches == 1 and column_bytes >= _WEIGHT_COLUMN_BYTES and n >= _WEIGHT_COLUMNS
+    spreads = (is_weight and m <= method.rows) or (m <= 2 and n * column_bytes > 2 * host.UNCACHED_BYTES)
     method = method._replace(fetches_b=fetches, spreads=spreads)
     return sizes.bind(dots_matmul, grid.cubes(problem), problem, grid=grid, method=method)
 
