@@ -1,7 +1,7 @@
 """From a Python function to a program. Imported when the first kernel is compiled."""
 
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from cubejit.cpu.dialect import CpuEmitter
@@ -13,7 +13,7 @@ from cubejit.frontend.interpreter import inline
 from cubejit.ir.builder import Builder
 from cubejit.ir.fragments import find_fragments
 from cubejit.ir.lessons import Lessons
-from cubejit.ir.nodes import Op
+from cubejit.ir.nodes import Op, Value
 from cubejit.ir.pruning import prune
 from cubejit.ir.types import Type, c128, f64, u32
 from cubejit.objects.assumptions import Assumptions
@@ -26,6 +26,7 @@ from cubejit.specialization import Specialization, TensorUse
 from cubejit.target import Dim3, Target
 from cubejit.tensor_map import Tiling
 
+_MOST_TRACES = 1000
 _CLUSTERS = Op("clusters", cpu="", cuda="", lowest_sm=90)
 _TENSOR_MAPS = Op("tensor maps", cuda="", lowest_sm=90)
 
@@ -79,7 +80,7 @@ class _Tracer:
 
     def settled(self, in_whole_planes: bool) -> Builder:
         request, lessons = self._request, self._lessons
-        while True:
+        for _ in range(_MOST_TRACES):
             lessons.start_trace()
             kernel = Builder(self._target, request.units, request.cluster, inline, OPERATORS, lessons, self._reach)
             kernel.active_units = None if in_whole_planes else kernel.variable(u32)
@@ -87,24 +88,41 @@ class _Tracer:
                 with kernel.active():
                     self._run(kernel)
             except (CompileError, Unsupported):
+                self._undo_changes()
                 if not lessons.are_new:
                     raise
             if not lessons.must_retrace():
                 return kernel
+        raise CompileError(f"{_place(request.function)}: its loops differ each time that it is traced")
 
     def _run(self, kernel: Builder) -> None:
         function, arguments = self._request.function, _declare(self._request, kernel)
-        # An earlier trace may have changed a global list, say.
+        self._undo_changes()
         for key, holder in self._reach.from_code([function, *arguments.values()]).items():
             self.read[key] = holder
-            slots = self._at_first.setdefault(key, holder.read())
-            if holder.can_write and not are_same(holder.read(), slots):
-                holder.write(slots)
+            self._at_first.setdefault(key, holder.read())
         if inline(function, (), arguments) is not None:
             problem = f"{function.__name__} returns a value; a kernel writes its results to tensors"
             raise CompileError(f"{_place(function)}: {problem}")
+        for key, holder in self.read.items():
+            now = holder.read()
+            if not are_same(now, self._at_first[key]) and _has_values(now.values()):
+                raise CompileError(
+                    f"{_place(function)}: {function.__name__} leaves a run-time value in {holder} from outside it, "
+                    "which a launch cannot change. Work on a copy, and write results to a tensor"
+                )
         if kernel.active_units is not None:
             track_active_units(kernel, kernel.active_units)
+
+    def _undo_changes(self) -> None:
+        """A trace that is thrown away must not have appended to a global list, say."""
+        for key, holder in self.read.items():
+            if holder.can_write and not are_same(holder.read(), self._at_first[key]):
+                holder.write(self._at_first[key])
+
+
+def _has_values(items: Iterable[Any]) -> bool:
+    return any(_has_values(item) if isinstance(item, (list, tuple)) else isinstance(item, Value) for item in items)
 
 
 def _declare(request: Request, kernel: Builder) -> dict[str, Any]:

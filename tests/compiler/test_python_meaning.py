@@ -22,7 +22,7 @@ import numpy as np
 
 import cubejit as cj
 
-STATE, CALLS, HALF, UNROLL = {"sign": 1}, 0, cj.f64(0.5), False
+STATE, CALLS, HALF, UNROLL, WEIGHTS = {"sign": 1}, 0, cj.f64(0.5), False, np.array([1, 10, 100])
 
 @dataclass(slots=True)
 class Box:
@@ -97,6 +97,7 @@ MATCHING = {
     "a shift by the width": Awkward("out[i] = (x[i] << 32) + (x[i] >> 40)", "i4"),
     "conversions": Awkward("out[i] = int(x[i] / 2) + round(y[i] / 4) + math.floor(x[i] / 2) * bool(y[i])", "f4"),
     "math": Awkward("out[i] = math.exp(x[i]) + math.log(float(i) + 1, 2) + np.sqrt(abs(y[i]))", "f8"),
+    "math on an f32": Awkward("out[i] = math.exp(x[i] * 30) / math.exp(x[i] * 29) + int(math.log10(1000 + i))", "f4"),
     "negative indices": Awkward("out[i] = x[-1] + y[np.int64(-2)] + x[len(x) - 1]"),
     **{f"a range of {dtype}": Awkward(ROUNDS, *near_the_top(dtype)) for dtype in ("u1", "i1", "i2", "i4", "u4")},
     "a range down from unsigned": Awkward("for j in range(x[i], -1, -1):\n    out[i] += j - 1 < 0", "u4", (3,), (0,)),
@@ -113,7 +114,10 @@ MATCHING = {
     "an attribute in a loop": Awkward("b = Box(1)\nfor j in range(i):\n    b.value += x[j]\nout[i] = b.value"),
     "a deque in a loop": Awkward("d = deque([1, 2, 3])\nfor j in range(i):\n    d.rotate()\nout[i] = d[0]"),
     "a closure under an if": Awkward("add = tally()\nif y[i] > 0:\n    add(x[i])\nout[i] = add(1)"),
-    "a global dict under an if": Awkward("if y[i] > 0:\n    flip()\nout[i] = STATE['sign']"),
+    "a global array and a range": Awkward("for j in range(3):\n    out[i] += WEIGHTS[j] * x[i]"),
+    "a Python float becomes an f64": Awkward(
+        "s = 0.0\nfor j in range(len(x)):\n    out[i] += s * np.float32(x[j])\n    s += x[j] / 3", "f8"
+    ),
     "an alias": Awkward("a = b = [0]\nif y[i] > 0:\n    a[0] = 1\na[0] += 2\nout[i] = b[0]"),
     "shared rows": Awkward("rows = [[0]] * 2\nfor j in range(i):\n    rows[0][0] += 1\nout[i] = rows[1][0]"),
     "rows in a loop": Awkward(
@@ -134,6 +138,13 @@ REFUSED = {
     "a set under an if": ("s = {1}\nif y[i] > 0:\n    s.add(2)\nout[i] = len(s)", "a set changes"),
     "a NumPy array in a loop": ("a = np.zeros(1)\nfor j in range(i):\n    a[0] += 1\nout[i] = a[0]", "ndarray changes"),
     "a global under an if": ("if y[i] > 0:\n    count_call()", "`CALLS` changes"),
+    "a global dict under an if": ("if y[i] > 0:\n    flip()\nout[i] = STATE['sign']", "in a dict from outside"),
+    "a lost name that is built in": ("if y[i] > 0:\n    id = 0\nout[i] = 1 if id else 2", "`id` cannot be used"),
+    "NumPy's attribute": ("out[i] = x.ndim", "use .rank"),
+    "a string for print": ("print('x is {}'.format(x[i]))", "or an f-string"),
+    "a value as text": ("out[i] = len(f'{x[i]}')", "`x[i]` is a run-time i64, but text"),
+    "is on one list or another": ("a = [1]\nb = a if y[i] else [2]\nout[i] = a is b", "keep a flag"),
+    "a ufunc": ("out[i] = np.sign(x[i])", "`x[i]` is a run-time i64, but this NumPy function"),
     "an iterator under an if": ("it = iter([1, 2])\nif y[i] > 0:\n    next(it)\nout[i] = next(it)", "iterator changes"),
     "a generator in a loop": ("g = (v for v in (1, 2))\nfor j in range(i):\n    out[i] += sum(g)", "generator changes"),
     "a change to one list or another": (

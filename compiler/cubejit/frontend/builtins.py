@@ -13,14 +13,14 @@ from cubejit.frontend import logic
 from cubejit.frontend.logic import is_run_time
 from cubejit.frontend.ranges import Range, any_range
 from cubejit.ir.types import Type, type_of
-from cubejit.ir.values import Dimension, Value
+from cubejit.ir.values import ComptimeNeeded, Dimension, Value
 from cubejit.ops import maths
 from cubejit.ops.arithmetic import maximum, minimum
 from cubejit.ops.casts import cast, select
 from cubejit.ops.memory import Array
 from cubejit.ops.printing import Text, print_at_run_time
 
-_SAME_NAMES = ("sqrt", "exp", "exp2", "expm1", "log2", "log1p", "sin", "cos", "tan", "tanh")
+_SAME_NAMES = ("sqrt", "exp", "exp2", "expm1", "log2", "log10", "log1p", "sin", "cos", "tan", "tanh")
 _NUMPY_TYPES = "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64"
 
 
@@ -48,6 +48,16 @@ def _on_python_floats(function: Callable) -> Callable:
     return lambda *operands: function(*(maths.to_float(x) if isinstance(x, Value) else float(x) for x in operands))
 
 
+def _comptime_text(thing: Any) -> Any:
+    if is_run_time(thing):
+        raise ComptimeNeeded(thing, "text is made at compile time; give print the value itself, or an f-string")
+    return int(thing) if type(thing) is Dimension else thing
+
+
+def _unknown_to_kernels(*operands: Any, **options: Any) -> Any:
+    return np.asarray(next(filter(is_run_time, operands)))  # this raises, with the remedy
+
+
 def _is_finite(value: Any) -> Any:
     return ~(maths.isnan(value) | maths.isinf(value))
 
@@ -55,7 +65,6 @@ def _is_finite(value: Any) -> Any:
 _MATH: dict[Any, Callable] = {
     **{getattr(math, name): getattr(maths, name) for name in (*_SAME_NAMES, "erf", "atan2")},
     math.log: _logarithm,
-    math.log10: partial(_logarithm, base=10.0),
     math.pow: operator.pow,
     math.fabs: abs,
 }
@@ -64,8 +73,9 @@ _WITH_VALUES: dict[Any, Callable] = {
     int: maths.to_integer,
     float: maths.to_float,
     bool: logic.truth,
+    **dict.fromkeys([str, repr, format], lambda value, *_: _comptime_text(value)),
     **{function: _on_python_floats(ours) for function, ours in _MATH.items()},
-    **{getattr(np, name): getattr(maths, name) for name in (*_SAME_NAMES, "log")},
+    **{getattr(np, name): getattr(maths, name) for name in (*_SAME_NAMES, "log", "floor", "ceil", "trunc", "rint")},
     **{getattr(np, name): partial(cast, type=type_of(np.dtype(name))) for name in _NUMPY_TYPES.split()},
     **dict.fromkeys([math.isnan, np.isnan], maths.isnan),
     **dict.fromkeys([math.isinf, np.isinf], maths.isinf),
@@ -100,7 +110,9 @@ _STAND_INS: dict[int, Callable] = {
 
 def _callee(function: Any) -> Any:
     """Only calls are replaced, so that `int` is still a class in `isinstance(x, int)`."""
-    return _STAND_INS.get(id(function), function)
+    if id(function) in _STAND_INS:
+        return _STAND_INS[id(function)]
+    return _for_any_arguments(function, _unknown_to_kernels) if isinstance(function, np.ufunc) else function
 
 
 BUILTINS = vars(builtins) | {
@@ -116,6 +128,7 @@ BUILTINS = vars(builtins) | {
     "__is__": logic.is_identical,
     "__callee__": _callee,
     "__looped__": lambda function: Range if function is range else _callee(function),
+    "__formatted__": _comptime_text,
     "__text__": Text.of_pieces,
     "__annotated__": lambda annotation, value: annotation(value) if isinstance(annotation, Type) else value,
 }

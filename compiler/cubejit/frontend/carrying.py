@@ -120,7 +120,9 @@ class Carried:
     def _move_number(self, variable: Value, end: Any, place: Place) -> None:
         kernel, type = builder(), common_type(variable, end)
         is_python_float = gives_python_float([variable, end])
-        if type is variable.type or (type.is_bool and type.width == variable.type.width):
+        holds_it = type is variable.type or (type.is_bool and type.width == variable.type.width)
+        # As a Python float, an f64 may have been rounded to meet an f32 earlier in the round.
+        if holds_it and not (variable.is_python_float and not is_python_float and type.bits == 64):
             variable.is_python_float = is_python_float
             value = cast(end, variable.type)
             # A value from outside the body may be another of these variables, about to change.

@@ -1,4 +1,4 @@
-"""Finds the operand that an error is about, in the text that the user wrote."""
+"""Words an error in a kernel for its author, and finds its operand in the text that they wrote."""
 
 import ast
 from itertools import islice
@@ -9,9 +9,27 @@ from typing import Any
 from cubejit.frontend.rewriting import Role
 from cubejit.frontend.syntax import Definition, code_of
 from cubejit.ir.values import ComptimeNeeded, Value, known_integer
+from cubejit.ops.memory import Array
+
+_INSTEAD_OF = {
+    "ndim": "use .rank",
+    "dtype": "use .type",
+    "astype": "call a type, as in cubejit.f32(x)",
+    "item": "use int() or float()",
+}
 
 
-def explained(error: ComptimeNeeded, definition: Definition, scope: dict[str, Any]) -> str:
+def cause_of(error: Exception, definition: Definition, scope: dict[str, Any]) -> str:
+    if isinstance(error, ComptimeNeeded):
+        return _with_operand(error, definition, scope)
+    if isinstance(error, AttributeError) and isinstance(error.obj, (Value, Array)):
+        remedy = _INSTEAD_OF.get(error.name or "", "a kernel works on elements and lines, with cubejit's operations")
+        return f"{error.obj} has no .{error.name}; {remedy}"
+    is_ours = type(error).__module__.startswith("cubejit.")
+    return str(error) if is_ours else f"{type(error).__name__}: {error}"
+
+
+def _with_operand(error: ComptimeNeeded, definition: Definition, scope: dict[str, Any]) -> str:
     """The error's message, with the source of its run-time operand where that can be found."""
     suspects = _suspects(error.__traceback__, definition, scope)
     named = [text for text, value in suspects if value is error.value]
@@ -29,10 +47,11 @@ def _suspects(traceback: TracebackType | None, definition: Definition, scope: di
     except SyntaxError:  # a whole statement
         return []
     found = []
+    scope.update(frames[-1].f_locals)
     for text in [ast.unparse(node) for node in nodes if isinstance(node, ast.expr)]:
         try:
             code = code_of(ast.parse(text, mode="eval").body, definition.path, Role.VALUE)
-            value = eval(code, scope | dict(frames[-1].f_locals))
+            value = eval(code, scope)
         except Exception:  # the failure itself, or a part that means nothing alone
             continue
         if isinstance(value, Value) and known_integer(value) is None:

@@ -2,17 +2,16 @@
 
 import ast
 from collections.abc import Callable, Hashable, Iterable
-from contextlib import suppress
 from typing import Any, NamedTuple
 
 from cubejit.errors import CompileError, Unsupported
-from cubejit.frontend.builtins import BUILTINS
 from cubejit.frontend.carrying import Carried, NotCarried
-from cubejit.frontend.diagnosis import explained
+from cubejit.frontend.diagnosis import cause_of
 from cubejit.frontend.joins import Join, Names, Reshaped, Watched, branch, close_result
 from cubejit.frontend.logic import is_run_time
 from cubejit.frontend.ranges import Range
 from cubejit.frontend.rewriting import Role
+from cubejit.frontend.scope import Scope
 from cubejit.frontend.syntax import (
     ITEM,
     assigned_names,
@@ -26,7 +25,6 @@ from cubejit.frontend.syntax import (
 from cubejit.ir.builder import builder
 from cubejit.ir.nodes import Block, Loop
 from cubejit.ir.values import ComptimeNeeded, Value, known_integer
-from cubejit.objects.reach import FRAME
 from cubejit.ops.arithmetic import next_count
 from cubejit.ops.casts import cast, select
 
@@ -62,18 +60,10 @@ class _Frame:
         self.callers, self.definition = builder().calls, definition_of(function)
         arguments = self.definition.signature.bind(*args, **kwargs)
         arguments.apply_defaults()
-        self.scope = dict(function.__globals__)
-        for name in self.definition.local_names:
-            self.scope.pop(name, None)
-        for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-            with suppress(ValueError):  # not assigned yet
-                self.scope[name] = cell.cell_contents
-        self.scope.update(arguments.arguments, __builtins__=BUILTINS)
-        self.scope[FRAME] = True
+        self.scope = Scope(function, self.definition.local_names, arguments.arguments)
         node = self.definition.node
         self.on_return = Join(self.watch(node) if returns_early(node) else Watched(None))
         self.loops: list[_Exits] = []
-        self.lost: dict[str, str] = {}
 
     def run(self) -> Any:
         body = self.definition.node.body
@@ -100,16 +90,7 @@ class _Frame:
         """Like a traceback: the calls that led there, the statement, then the cause."""
         if isinstance(error, _Located) and error.frame is self:
             return error
-        if isinstance(error, CompileError):
-            cause = str(error)
-        elif isinstance(error, ComptimeNeeded):
-            cause = explained(error, self.definition, self.scope)
-        elif isinstance(error, NameError) and error.name in self.lost:
-            cause = f"`{error.name}` cannot be used here: {self.lost[error.name]}"
-        elif isinstance(error, TypeError) and type(error) is not TypeError:
-            cause = str(error)
-        else:
-            cause = f"{type(error).__name__}: {error}"
+        cause = cause_of(error, self.definition, self.scope)
         located = _Located(f"{self.definition.place(statement.lineno)}\n{cause}")
         located.frame = self
         located.needed = (error.value,) if isinstance(error, ComptimeNeeded) else getattr(error, "needed", ())
@@ -142,7 +123,7 @@ class _Frame:
             case ast.Raise():
                 if builder().block is not builder().body:
                     raise SyntaxError("`raise` runs at compile time, so it cannot be in a run-time branch or loop")
-                self.evaluate(statement)
+                self.evaluate(statement, Role.MESSAGE)
             case _:
                 raise SyntaxError(refusal(statement))
         return False
@@ -152,7 +133,7 @@ class _Frame:
         if is_run_time(condition):
             raise ComptimeNeeded(condition, "`assert` runs at compile time; check it before the launch")
         if not condition:
-            raise AssertionError(self.evaluate(statement.msg) if statement.msg else "it does not hold")
+            raise AssertionError(self.evaluate(statement.msg, Role.MESSAGE) if statement.msg else "it does not hold")
         return True
 
     def run_if(self, statement: ast.If) -> bool:
@@ -244,7 +225,7 @@ class _Frame:
                     carried.hand_on(self.capture(names) | advance())
         reachable = self.resume(names, on_break)
         for name in set(names) - carried.names.keys() - self.scope.keys():
-            self.lost[name] = "it is first assigned inside a loop; give it a value beforehand"
+            self.scope.lost[name] = "it is first assigned inside a loop; give it a value beforehand"
         return reachable
 
     def run_round(self, statement: ast.For | ast.While, names: list[str], on_break: Join) -> bool:
@@ -262,7 +243,7 @@ class _Frame:
     def forget_target(self, statement: ast.For) -> None:
         for name in assigned_names(statement.target)[0]:
             self.scope.pop(name, None)
-            self.lost[name] = "a loop's variable ends with the loop; assign it to another name inside"
+            self.scope.lost[name] = "a loop's variable ends with the loop; assign it to another name inside"
 
     def site(self) -> Hashable:
         """The present statement, as the next trace will know it."""
@@ -288,5 +269,5 @@ class _Frame:
     def resume(self, names: list[str], join: Join) -> bool:
         merged = join.close()
         self.restore(names, merged or {})
-        self.lost |= join.lost
+        self.scope.lost |= join.lost
         return merged is not None

@@ -6,6 +6,7 @@ from functools import reduce
 from typing import Any
 
 from cubejit.frontend.joins import Join, Watched, branch, close_result
+from cubejit.frontend.lists import MergedList
 from cubejit.frontend.ranges import Range
 from cubejit.ir.builder import builder
 from cubejit.ir.types import bool_, i64
@@ -87,4 +88,6 @@ def is_identical(first: Any, second: Any) -> bool:
     for value, other in (first, second), (second, first):
         if isinstance(value, Value) and is_number(other):
             raise ComptimeNeeded(value, "`is` compares objects at compile time; write ==")
+        if isinstance(value, MergedList) and isinstance(other, list) and value is not other:
+            raise TypeError("which list this is depends on the path taken, so `is` cannot tell; keep a flag")
     return first is second

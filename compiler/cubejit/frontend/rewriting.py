@@ -11,9 +11,12 @@ class Role(Enum):
     VALUE = auto()
     CONDITION = auto()  # only its truth counts
     LOOP = auto()  # a `for` statement runs over it
+    MESSAGE = auto()  # of an error, which may describe a run-time value
 
 
 def rewritten(node: Any, role: Role) -> Any:
+    if role is Role.MESSAGE:
+        return node
     if role is Role.VALUE:
         return _Rewriter().visit(node)
     return _Rewriter().condition(node) if role is Role.CONDITION else _Rewriter().looped(node)
@@ -55,6 +58,11 @@ class _Rewriter(ast.NodeTransformer):
             node.args = [_pieces(each) if isinstance(each, ast.JoinedStr) else each for each in node.args]
         self.generic_visit(node)
         node.func = _call(choose, node.func)
+        return node
+
+    def visit_FormattedValue(self, node: ast.FormattedValue) -> ast.expr:
+        self.generic_visit(node)
+        node.value = _call("__formatted__", node.value)
         return node
 
     def visit_Expr(self, node: ast.Expr) -> ast.stmt:

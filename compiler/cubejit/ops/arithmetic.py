@@ -22,7 +22,7 @@ def elementwise(op: Op, kinds: tuple[str, ...], *operands: Any) -> Any:
     values = unify(*operands)
     type = values[0].type
     if type.kind not in kinds:
-        raise TypeError(f"{op.name} does not take {type}; {_remedy(op, type)}")
+        raise TypeError(_refusal(op, type))
     if type.is_half:
         return cast(elementwise(op, kinds, *map(f32, values)), type)
     if type.kind == "i" and type.bits >= 32 and op.name in ("+", "-", "*"):
@@ -30,12 +30,11 @@ def elementwise(op: Op, kinds: tuple[str, ...], *operands: Any) -> Any:
     return emit(op, type, *values, f="f" if type.bits == 32 else "")
 
 
-def _remedy(op: Op, type: Type) -> str:
-    if type.is_storage:
-        return "convert it to f32 first"
+def _refusal(op: Op, type: Type) -> str:
     if op.name == "//" and type.is_float:
-        return "for floats write cubejit.floor(a / b) in place of a // b, and a - b * cubejit.floor(a / b) for a % b"
-    return "convert it with int() first"
+        return f"// and % take integers, not {type}; write cubejit.floor(a / b), and a - b * cubejit.floor(a / b)"
+    remedy = "convert it to f32 first" if type.is_storage else "convert it with int() first"
+    return f"{op.name} does not take {type}; {remedy}"
 
 
 @cache

@@ -13,7 +13,7 @@ from cubejit.ops.casts import bitcast, cast, common_type, marked, select, unify
 
 __all__ = [
     "atan2", "ceil", "cos", "erf", "exp", "exp2", "expm1", "floor", "fma", "isinf", "isnan", "log", "log1p", "log2",
-    "rint", "rsqrt", "sin", "sqrt", "tan", "tanh", "trunc",
+    "log10", "rint", "rsqrt", "sin", "sqrt", "tan", "tanh", "trunc",
 ]  # fmt: skip
 
 
@@ -31,7 +31,7 @@ def _from_libm(name: str, arity: int = 1) -> Callable[..., Any]:
 
 
 sqrt, _exp, exp2, expm1, log, log2, log1p = map(_from_libm, ("sqrt", "exp", "exp2", "expm1", "log", "log2", "log1p"))
-sin, cos, tan, tanh, erf = map(_from_libm, ("sin", "cos", "tan", "tanh", "erf"))
+log10, sin, cos, tan, tanh, erf = map(_from_libm, ("log10", "sin", "cos", "tan", "tanh", "erf"))
 floor, ceil, trunc, rint = map(_from_libm, ("floor", "ceil", "trunc", "rint"))
 atan2, fma, _float_power = _from_libm("atan2", 2), _from_libm("fma", 3), _from_libm("pow", 2)
 
@@ -119,8 +119,8 @@ def _product(base: Any, exponent: int) -> Any:
 
 
 def to_float(value: Value) -> Value:
-    """Python's float()."""
-    builder().lessons.needs_wide_floats |= value.type.is_float and value.type.bits == 64
+    """Python's float(), which has all of an f64's digits."""
+    builder().lessons.needs_wide_floats = True
     return marked(cast(value, common_type(0.0)), is_python_float=True)
 
 

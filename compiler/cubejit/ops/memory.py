@@ -91,6 +91,9 @@ class Array:
     def __iter__(self) -> Any:
         raise TypeError("a loop cannot run over an array; loop over range(len(array)), and index it")
 
+    def __len__(self) -> int:
+        return index(self.shape[0])
+
     def __bool__(self) -> bool:
         raise TypeError(f"{self} is neither true nor false; test an element, or write `is not None`")
 

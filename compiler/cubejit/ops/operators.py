@@ -49,6 +49,12 @@ def _as_dimension(result: Any) -> Any:
     return result
 
 
+def _power(base: Any, exponent: Any, modulus: Any = None) -> Any:
+    if modulus is not None:
+        raise TypeError("pow() takes no modulus at run time; multiply in a loop, with % in each round")
+    return _binary(operator.pow, maths.power)(base, exponent)
+
+
 def _round(value: Value, digits: int | None = None) -> Value:
     if digits is not None:
         raise TypeError("round() takes no digits at run time; write cubejit.rint(x * 100) / 100")
@@ -70,7 +76,7 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "floordiv": _binary(operator.floordiv, lambda a, b: arithmetic.quotient_and_rest(a, b)[0]),
     "mod": _binary(operator.mod, lambda a, b: arithmetic.quotient_and_rest(a, b)[1]),
     "divmod": _binary(divmod, arithmetic.quotient_and_rest),
-    "pow": _binary(operator.pow, maths.power),
+    "pow": _power,
     "and": _binary(operator.and_, arithmetic.bitwise_and),
     "or": _binary(operator.or_, arithmetic.bitwise_or),
     "xor": _binary(operator.xor, arithmetic.bitwise_xor),

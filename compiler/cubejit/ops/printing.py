@@ -90,6 +90,8 @@ def _parts_of(thing: Any, spec: str = "") -> list[str | _Field]:
         if any(isinstance(part, _Field) for item in items for part in item):
             opening, closing = "[]" if isinstance(thing, list) else "()"
             return [opening, *_joined(items, ", "), closing]
+    if isinstance(thing, str) and "a run-time " in thing:
+        raise TypeError(f"{thing!r} was formatted at compile time; give print the values themselves, or an f-string")
     return [str(thing)]
 
 
