@@ -36,6 +36,8 @@ available_node_types:
 
 file_mounts:
   ~/cubefarm: .
+  # Before Ray 2.61, run `ray get-auth-token --generate` and add this line:
+  # ~/.ray/auth_token: ~/.ray/auth_token
 rsync_exclude: [.git, .venv]
 rsync_filter: [.gitignore]
 
@@ -49,9 +51,12 @@ head_start_ray_commands:
   - >-
     RAY_AUTH_MODE=token RAY_USAGE_STATS_ENABLED=0 RAY_USAGE_STATS_REPORT_URL=http://127.0.0.1:9/
     RAY_worker_niceness=0
+    python -m cubefarm.cluster.with_devices
     ray start --head --port=6379 --disable-usage-stats --include-dashboard=false
     --autoscaling-config=~/ray_bootstrap_config.yaml
 
 worker_start_ray_commands:
   - ray stop
-  - RAY_AUTH_MODE=token RAY_USAGE_STATS_ENABLED=0 RAY_worker_niceness=0 ray start --address=$RAY_HEAD_IP:6379
+  - >-
+    RAY_AUTH_MODE=token RAY_USAGE_STATS_ENABLED=0 RAY_worker_niceness=0
+    python -m cubefarm.cluster.with_devices ray start --address=$RAY_HEAD_IP:6379

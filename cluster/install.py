@@ -24,7 +24,9 @@ def main() -> None:
     packages = Path(sysconfig.get_path("purelib", "venv", {"base": str(ENVIRONMENT)}))
     if Path(sys.prefix) != ENVIRONMENT:
         venv.create(ENVIRONMENT, symlinks=True, with_pip=True)
-        inherited = [*site.getsitepackages(), *[site.getusersitepackages()] * bool(site.ENABLE_USER_SITE)]
+        inherited = site.getsitepackages()
+        if site.ENABLE_USER_SITE:
+            inherited.append(site.getusersitepackages())
         (packages / "inherited.pth").write_text("".join(f"import site; site.addsitedir({p!r})\n" for p in inherited))
     folders = [
         (CHECKOUT / package).parent for package in project["tool"]["hatch"]["build"]["targets"]["wheel"]["packages"]
@@ -33,7 +35,9 @@ def main() -> None:
 
     extras = project["project"]["optional-dependencies"]
     wanted = ["nvrtc", "cuda"] if glob.glob("/dev/nvidia[0-9]*") else sys.argv[1:]
-    needs = project["project"]["dependencies"] + [n for extra in wanted for n in extras[extra] if "cubefarm" not in n]
+    needs = project["project"]["dependencies"]
+    for extra in wanted:
+        needs += [need for need in extras[extra] if not need.startswith("cubefarm")]
     subprocess.run([PYTHON, "-m", "pip", "install", "--quiet", "--disable-pip-version-check", *needs], check=True)
 
     for name, module in COMMANDS.items():

@@ -14,7 +14,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -49,8 +49,7 @@ _PORT_FLAGS = ("metrics_agent_port", "metrics_export_port", "dashboard_agent_lis
 _AGENT_PORTS = {f"--{flag}": "1" for flag in _PORT_FLAGS} | {"--undefok": ",".join(_PORT_FLAGS)}
 _WORKER_COMMAND = "--python_worker_command"
 _OLDEST, _NEWEST_TESTED = (2, 52), (2, 61)
-_POLL_MS = 3
-_START_SECONDS = 30.0
+_POLL_SECONDS, _START_SECONDS = 0.003, 30.0
 
 
 @cache
@@ -82,8 +81,6 @@ def closed_ray() -> Any:
     _try_patch("_private.node:Node.start_monitor", lambda original: _nothing)
     _try_patch("_private.node:Node.start_log_monitor", lambda original: _nothing)
     _try_patch("util.serialization_addons:apply", lambda original: _nothing)  # it imports pydantic, in 0.2 s
-    # Ray waits 0.1 s for each of its two servers, which take a fraction of that, and a whole second if one is late.
-    _try_patch("_private.node:wait_for_persisted_port", lambda original: partial(original, poll_interval_ms=_POLL_MS))
     _try_patch("_private.node:Node.start_ray_processes", _awaiting_raylet)
     return ray
 
@@ -126,6 +123,8 @@ def _replace(name: str, replacement: Any) -> None:
 
 
 def _awaiting_raylet(start: Callable[[Any], None]) -> Callable[[Any], None]:
+    """Ray waits a whole second for a server that is a little late, and half a minute for one that has died."""
+
     def start_and_wait(node: Any) -> None:
         start(node)
         with suppress(AttributeError):
@@ -164,7 +163,7 @@ class _Server(subprocess.Popen):
                 raise RuntimeError(f"its {self.name} ended ({ending}). {self._first_error()}".strip())
             if time.monotonic() > deadline:
                 raise RuntimeError(f"its {self.name} gave no answer in {_START_SECONDS:.0f} s")
-            time.sleep(_POLL_MS / 1000)
+            time.sleep(_POLL_SECONDS)
 
     def _first_error(self) -> str:
         """Its logs go with the sweep's folder, so the message quotes them."""
