@@ -6,13 +6,8 @@ comma := ,
 
 .PHONY: sweep test lint gpu-check
 
-# A CPU is tuned for one thread, then for all its cores.
 sweep: .venv/installed$(CUDA)
 	$(BIN)/cubefarm sweep benchmarks/gpt2.toml --out results
-ifeq ($(CUDA),)
-	$(BIN)/cubefarm sweep benchmarks/gpt2.toml --out results \
-		--threads $$($(BIN)/python -c 'from cubefarm.worker.machine import usable_cores; print(usable_cores(1))')
-endif
 
 test: .venv/testing$(CUDA)
 	$(BIN)/pytest -m "not slow" --numprocesses 2 --dist loadfile

@@ -25,9 +25,10 @@ os.environ["OPENBLAS_NUM_THREADS"] = "1"
 import cubefarm as cf
 from cubefarm.backends.device import Device
 from cubefarm.calls.parse import parse_call
-from cubefarm.measure.jobs import CallInfo, Outcome, Report
-from cubefarm.store.cache import StoredChoice
+from cubefarm.measure.jobs import FinalDone, FinalJob, TrialsDone
+from cubefarm.store.entries import Entry, StoredChoice
 from cubefarm.store.journal import Journal
+from cubefarm.store.outcomes import Outcome
 from cubefarm.sweep.driver import Driver
 from cubefarm.sweep.plan import Options, Plan
 
@@ -59,26 +60,30 @@ class SimulatedGpu:
     device, width = GPU, 0
 
     def __init__(self, name, recordings, built):
-        self.name, self.unit, self.recordings, self.built, self.busy = name, name, recordings, built, 0.0
+        self.name, self.fails_with, self.recordings, self.built, self.busy = name, name, recordings, built, 0.0
 
     async def run(self, job):
-        recording, outcomes = self.recordings[job.call], []
-        for variant in job.variants:
+        call, is_final = job.call, isinstance(job, FinalJob)
+        recording, outcomes = self.recordings[call.text], []
+        for variant in [outcome.variant for outcome in job.finalists] if is_final else job.variants:
             seconds, compile_seconds = recording[values := tuple(variant.config.values())]
             build = 0.0 if values in self.built else compile_seconds
             self.built.add(values)
-            cost = TRIAL_OVERHEAD + (seconds or 0) * (FINAL_RUNS if job.final else TRIAL_RUNS)
+            cost = TRIAL_OVERHEAD + (seconds or 0) * (FINAL_RUNS if is_final else TRIAL_RUNS)
             outcomes.append(Outcome(*variant, "ok" if seconds else "crashed", seconds, cost=cost, build_cost=build))
-            if not job.final and sum(o.cost + o.build_cost for o in outcomes) > 1:
+            if not is_final and sum(o.cost + o.build_cost for o in outcomes) > 1:
                 break
         self.busy += (duration := sum(outcome.cost + outcome.build_cost for outcome in outcomes))
         asyncio.get_running_loop().skipped += RAY_SECONDS
         await asyncio.sleep(duration)
-        facts = CallInfo(job.call, None, "cold")
-        if not job.final:
-            return Report(tuple(outcomes), facts)
+        if not is_final:
+            return TrialsDone(tuple(outcomes))
         best = min(outcomes, key=lambda outcome: outcome.seconds)
-        return Report((), facts, choices=(StoredChoice(*best.variant, "", best.seconds, 0.0, False, {}),))
+        choices = (StoredChoice(*best.variant, "", best.seconds, 0.0),)
+        entry = Entry(
+            job.set_name, GPU, call.arguments, None, call.text, choices, None, None, "cold", 0.0, form=call.form
+        )
+        return FinalDone((), entry)
 
 
 def read_recording(path):
@@ -117,13 +122,14 @@ def simulate(folder, kernels, devices, calls, exhaustive):
         for gpu in gpus:
             driver.join(gpu)
 
-    with tempfile.TemporaryDirectory() as scratch, asyncio.Supervisor(loop_factory=SkippingLoop) as runner:
+    with tempfile.TemporaryDirectory() as scratch, asyncio.Runner(loop_factory=SkippingLoop) as runner:
         (journal := Journal(Path(scratch, "journal"))).open()
         plan = Plan([("", parse_call(call)) for call in recordings], Options(exhaustive=exhaustive))
-        driver, start, cpu = Driver(plan, journal, {}), runner.get_loop().time(), time.process_time()
+        driver = Driver(plan, list(map(parse_call, recordings)), journal, {}, None)
+        start, cpu = runner.get_loop().time(), time.process_time()
         runner.run(driver.run(supply))
         elapsed, cpu = runner.get_loop().time() - start, time.process_time() - cpu
-    assert sum(verdict.entry is not None for verdict in journal.verdicts.values()) == calls
+    assert sum(verdict.entry is not None for verdict in journal.results.values()) == calls
     assert not exhaustive or driver.trials.total() == sum(map(len, recordings.values()))
     busy, megabytes = sum(gpu.busy for gpu in gpus) / devices / elapsed, resource.getrusage(0).ru_maxrss / 1024
     return (

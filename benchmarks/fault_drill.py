@@ -73,9 +73,7 @@ def drill(cluster, folder, rng):
             else:
                 with suppress(IndexError, psutil.Error):
                     ours = psutil.Process().children(recursive=True)
-                    rng.choice([p for p in ours if p.name().startswith("ray::DeviceWorker")]).send_signal(
-                        signal.SIGKILL
-                    )
+                    rng.choice([p for p in ours if p.name().startswith("ray::DeviceActor")]).send_signal(signal.SIGKILL)
         assert driver.wait(180) == 0, (folder / "log").read_text()
     finally:
         driver.kill()

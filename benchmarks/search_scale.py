@@ -57,7 +57,7 @@ def main() -> None:
     parser.add_argument("--batch", type=int, default=4)
     options = parser.parse_args()
     # A process for each case, so that its peak memory is its own.
-    with multiprocessing.WorkQueue(1, maxtasksperchild=1) as pool:
+    with multiprocessing.Pool(1, maxtasksperchild=1) as pool:
         for listed, warm in itertools.product((False, True), repeat=2):
             print(pool.apply(measure, (listed, warm, options.trials, options.batch)), flush=True)
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import cubejit as cj
-from cubefarm.worker.machine import has_gpu
+from cubefarm.backends import backend_named
 
 
 def pytest_configure(config):
@@ -45,5 +45,5 @@ def pretend_gpu():
 
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("gpu") and not has_gpu():
+    if item.get_closest_marker("gpu") and not backend_named("cuda").is_present():
         pytest.skip("needs an NVIDIA GPU")

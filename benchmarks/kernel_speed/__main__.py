@@ -17,10 +17,10 @@ from on_gpu import Gpu
 from table import report
 
 import cubefarm as cf
+from cubefarm.backends.cpu.cores import usable_cores
 from cubefarm.calls.parse import parse_call
 from cubefarm.calls.spec import Call
 from cubefarm.calls.sweep_file import read_calls
-from cubefarm.worker.machine import usable_cores
 
 FOLDER = Path(__file__).parent.parent
 THREAD_VARIABLES = "OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS", "CUBEJIT_THREADS"

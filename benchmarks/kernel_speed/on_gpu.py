@@ -13,9 +13,8 @@ from statistics import median
 from table import Timing
 from trial import Trial
 
-from cubefarm.backends.cuda.clock import GpuClock
-from cubefarm.backends.device import this_gpu
-from cubefarm.measure.operands import Operands
+from cubefarm.backends import backend_named
+from cubefarm.backends.base import Workload
 from cubejit.arrays import Array
 from cubejit.dtypes import LONG_NAMES, dtype_name
 
@@ -28,11 +27,13 @@ class Gpu:
 
     def __init__(self) -> None:
         self._cupy, self._torch = import_module("cupy"), import_module("torch")
-        self._cold = partial(GpuClock().sample, operands=Operands(lambda seed: ((), {}), 0, on_gpu=True), expected=0)
         source = self._cupy.random.default_rng(0).standard_normal(COPIED_BYTES // 4, dtype="float32")
+        backend = backend_named("cuda")
+        clock = backend.clock([source])
+        self._cold = lambda run: clock.sample(Workload(run, (), {}, None), 0, 0)
         copy = partial(self._tensor(self._cupy.empty(source.shape, source.dtype)).copy_, self._tensor(source))
         self._bandwidth = 2 * COPIED_BYTES / _in_turns(self._cold, [copy], ROUNDS)[0]
-        self.heading = f"{this_gpu(0)}. A copy reads and writes {self._bandwidth / 1e9:.0f} GB/s"
+        self.heading = f"{backend.identify(0)}. A copy reads and writes {self._bandwidth / 1e9:.0f} GB/s"
         ratios = dict.fromkeys(["x cuBLAS", "x CuPy", "x PyTorch", "x better", "x in a loop"], ".2f")
         self.columns = ratios | {"TFLOP/s": ".3g", "bandwidth": ".0%"}
 

@@ -8,8 +8,9 @@ from types import ModuleType
 import numpy as np
 
 import cubeops
+from cubefarm.backends import backend_named
 from cubefarm.calls.spec import Call
-from cubefarm.measure.inputs import make_arguments
+from cubefarm.measure.inputs import CaseId, GeneratedInputs
 from cubejit.arrays import Array
 
 LARGE_BYTES = 128 << 20
@@ -35,7 +36,8 @@ class Trial:
     def __init__(self, call: Call, on_gpu: bool) -> None:
         self.tunables = getattr(cubeops, call.op.removeprefix("cubeops."))
         self.is_matmul = self.tunables is cubeops.matmul
-        self.args, self.kwargs = make_arguments(self.tunables, call, on_gpu, seed=0)
+        backend = backend_named("cuda" if on_gpu else "cpu")
+        self.args, self.kwargs = GeneratedInputs(self.tunables, backend).make(CaseId(call), seed=0)
         self.arrays = self.args if self.is_matmul else self.args[:1]
         self.ours = partial(self.tunables, *self.args, **self.kwargs)
 

@@ -116,7 +116,7 @@ def looking_up(table):
     assert op.choice(a, b).tuned and op.choice(a[:7], b).tuned and not op.choice(missed, b).tuned
 
     def first_sight(a):
-        op.routes.clear()
+        op.dispatches.clear()
         op(a, b)
 
     runs = {

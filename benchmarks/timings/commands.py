@@ -85,7 +85,7 @@ def files(table):
 def _copies(source, folder, count):
     """A sweep's folder in which the one call of `source` stands for `count` others. Returns its cache."""
     seed, journal = Journal(source / "journal.msgpack"), Journal(folder / "journal.msgpack")
-    [(subject, verdict)] = seed.verdicts.items()
+    [(subject, verdict)] = seed.results.items()
     batch = next(seed.batches(subject))
     outcomes = tuple(batch.outcomes[0]._replace(config={"n": n}) for n in range(_OUTCOMES_A_CALL))
     folder.mkdir()
@@ -93,7 +93,7 @@ def _copies(source, folder, count):
     for rows in range(count):
         call, arguments = (text.replace("8", str(rows), 1) for text in (verdict.call, verdict.entry.arguments))
         journal.add_batch(batch._replace(call=call, outcomes=outcomes))
-        journal.add_verdict(verdict._replace(call=call, entry=verdict.entry._replace(call=call, arguments=arguments)))
+        journal.add_result(verdict._replace(call=call, entry=verdict.entry._replace(call=call, arguments=arguments)))
     journal.close()
     journal.cache().write(folder / "tune.msgpack")
     return folder / "tune.msgpack"

@@ -10,7 +10,7 @@ import numpy as np
 from measuring import least
 
 import cubeops
-from cubefarm.calls.spec import describe
+from cubefarm.backends.arrays.describe import describe
 
 TYPES = ["f8", "f4", "f2", ml_dtypes.bfloat16, "i8", "u4", "i2", "i1", "u1", "?"]
 OPERATIONS = ["sum", "prod", "mean", "min", "max", "argmin", "argmax"]
@@ -73,7 +73,7 @@ def _array(dtype, *shape):
 def _compare(table, name, ours, theirs, calls):
     for size, scale in (("usual", 1), ("tenfold", 10)):
         timed = [
-            (*least(partial(ours, *call), partial(theirs, *call), seconds=0.05), describe(call, {}))
+            (*least(partial(ours, *call), partial(theirs, *call), seconds=0.05), describe("", call, {}).arguments)
             for call in calls(scale)
         ]
         means = [geometric_mean(row[side] for row in timed) for side in (0, 1)]

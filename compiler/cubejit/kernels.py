@@ -123,7 +123,7 @@ class Launch:
         direct = self._direct
         if (
             not direct
-            or observers.current
+            or (observers.current and observers.current.sees_launches)
             or simulator.architecture
             or direct(self._packed, threads() if self._is_parallel else 1, *tensors)
         ):

@@ -12,6 +12,7 @@ class Observer:
     # With an architecture such as "sm_90a" here, host arrays stand for a GPU's. Launches are checked, not run.
     offline: str | None = None
     allows_simulation = True  # a tool that times kernels turns it off
+    sees_launches = True  # while it is false, a launch may take a quicker path that calls no observer
 
     def build(self, program: Program) -> Binary | None:
         """Called for a program that has no binary yet. None lets this process compile it. It may raise."""

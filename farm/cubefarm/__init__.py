@@ -3,12 +3,13 @@
 from typing import TYPE_CHECKING, Any
 
 from cubefarm.calls.keys import anchor
-from cubefarm.declare.close import close
+from cubefarm.declare.self_timing import report_time
 from cubefarm.errors import BadInput, CacheMiss, TuningWarning
 from cubefarm.integrations.torch_op import torch_op
 from cubefarm.integrations.triton_autotune import triton_tunable
+from cubefarm.measure.close import close
 from cubefarm.runtime.admin import alias, override, stats, warmup
-from cubefarm.runtime.dispatch import Choice
+from cubefarm.runtime.candidate import Choice
 from cubefarm.runtime.state import load
 from cubefarm.runtime.tunable_set import TunableSet
 from cubejit import Unsupported
@@ -29,6 +30,7 @@ __all__ = [
     "close",
     "load",
     "override",
+    "report_time",
     "stats",
     "torch_op",
     "triton_tunable",

@@ -6,8 +6,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from cubefarm.measure.jobs import Result
-from cubefarm.measure.statistics import verdict
+from cubefarm.measure.statistics import Result, verdict
 
 OPS = """
 import time

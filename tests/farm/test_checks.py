@@ -4,21 +4,29 @@ import numpy as np
 import pytest
 
 import cubefarm as cf
+from cubefarm.backends import backend_named
+from cubefarm.backends.arrays.describe import describe
 from cubefarm.backends.arrays.memory import checksum
 from cubefarm.backends.cpu.clock import CpuClock
 from cubefarm.calls.parse import parse_call
-from cubefarm.calls.spec import describe
+from cubefarm.measure import reuse
 from cubefarm.measure.case import Case, NothingToCheck
-from cubefarm.measure.inputs import make_arguments
+from cubefarm.measure.inputs import CaseId, GeneratedInputs
 from cubefarm.measure.operands import Wrong
-from cubefarm.measure.probes import ragged_calls
+from cubefarm.measure.probes import ProbeFinder, Role, moves_of
+from cubefarm.measure.values import Pattern
+
+CPU = backend_named("cpu")
 
 
-def solved(arguments, reference, seed=0, default=None, **options):
-    tunables = cf.TunableSet("test", reference=reference, **options)
-    tunables.tunable(reference, name="first")
-    call = parse_call(f"m.op({arguments})")
-    case = Case(tunables, lambda seed: make_arguments(tunables, call, False, seed), seed, False)
+def make_arguments(op, call, seed):
+    return GeneratedInputs(op, CPU).make(CaseId(call), seed)
+
+
+def solved(arguments, reference, seed=0, default=None, pattern=None, **options):
+    op = cf.TunableSet("test", reference=reference, **options)
+    op.tunable(reference, name="first")
+    case = Case(op, CPU, GeneratedInputs(op, CPU), CaseId(parse_call(f"m.op({arguments})"), seed, pattern))
     case.solve(reference, default)
     case.require_substance()
     return case
@@ -75,7 +83,7 @@ def test_torch_compile_is_done_compiling_before_a_run_is_timed():
     case.check(compiled)
     case.operands.warm_up(compiled)
     before = len(graphs)
-    CpuClock().sample(compiled, case.operands, 1.0)
+    CpuClock().sample(case.operands.workload(compiled), 1.0, 0)
     assert len(graphs) == before > 0
 
 
@@ -213,7 +221,7 @@ def test_a_zero_answer_may_be_real():
 def test_torch_outputs_are_poisoned_and_guarded():
     torch = pytest.importorskip("torch", reason="needs PyTorch")
     case = solved("bf16[8, 32].T, f16", lambda x, dtype: x.to(dtype) * 2, arrays="torch")
-    assert describe(case.operands.args, {}) == "bf16[8, 32].T, f16"
+    assert describe("m.op", case.operands.args, {}).arguments == "bf16[8, 32].T, f16"
     case.check(lambda x, dtype: torch.mul(x.to(dtype), 2, out=torch.empty(32, 8, dtype=dtype)))
     assert "unwritten" in rejection(case, lambda x, dtype: torch.empty(32, 8, dtype=dtype))
 
@@ -233,8 +241,8 @@ def test_inputs_takes_hints_and_a_seeded_generator():
     tunables = cf.TunableSet("test", inputs=inputs)
     tunables.tunable(lambda table, lengths, axis, scale: None, name="first")
     call = parse_call("m.op(f32[4, 8].strides(-16, 2), i32[4], context=8192, axis=1, scale=None)")
-    (first, kwargs), (again, _), (other, _) = (make_arguments(tunables, call, False, seed) for seed in (1, 1, 2))
-    assert kwargs == {"axis": 1, "scale": None}
+    (first, kwargs), (again, _), (other, _) = (make_arguments(tunables, call, seed) for seed in (1, 1, 2))
+    assert (first[2:], kwargs) == ((1, None), {})
     assert first[0].strides == (-64, 8)
     assert first[1].min() >= 4096
     assert np.array_equal(first[1], again[1])
@@ -242,7 +250,7 @@ def test_inputs_takes_hints_and_a_seeded_generator():
 
 
 def test_large_inputs_are_normal_and_hardly_repeat():
-    (x,), _ = make_arguments(cf.TunableSet("test"), parse_call("m.op(f64[1000000])"), False, 0)
+    (x,), _ = make_arguments(cf.TunableSet("test"), parse_call("m.op(f64[1000000])"), 0)
     assert abs(x.mean()) < 0.02
     assert abs(x.std() - 1) < 0.02
     assert len(np.unique(x)) == len(x)
@@ -256,11 +264,92 @@ def test_a_checksum_sees_values_move():
         assert checksum(x) != before
 
 
+def probes_of(arguments, key):
+    call = parse_call(f"m.op({arguments})")
+    finder = ProbeFinder(call, key(*call.numbers), lambda other: key(*other.numbers))
+    groups = [move for move in moves_of(call) if move.role is Role.GROUP]
+    ragged = [probe.arguments for move in groups for probe in finder.ragged(move)]
+    top, bottom = ([probe.arguments for probe in end[0]] for end in finder.extremes(groups, 0))
+    return ragged, top, bottom
+
+
 def test_equal_sizes_shrink_together_in_the_same_layout():
-    probes = ragged_calls(parse_call("m.op(f32[128, 2], f32[8, 2].T, f32[128].strides(3), 128, 2)"))
-    assert probes[0] == "m.op(f32[127, 2], f32[8, 2].T, f32[127].strides(3), 127, 2)"
-    assert probes[1] == "m.op(f32[128, 2], f32[7, 2].T, f32[128].strides(3), 128, 2)"
-    assert probes[-1] == "m.op(f32[64, 2], f32[8, 2].T, f32[64].strides(3), 64, 2)"
+    ragged, _, _ = probes_of("f32[128, 2], f32[8, 2].T, f32[128].strides(3), 128, 2", lambda *numbers: "one key")
+    assert ragged[:3] == [
+        "f32[127, 2], f32[8, 2].T, f32[127].strides(3), 127, 2",
+        "f32[64, 2], f32[8, 2].T, f32[64].strides(3), 64, 2",
+        "f32[128, 2], f32[7, 2].T, f32[128].strides(3), 128, 2",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "key", "top", "bottom"),
+    [
+        (
+            "f32[5000, 8]",
+            lambda m, n: (cf.anchor(m), n),
+            ["f32[8192, 8]"],
+            ["f32[4097, 8]", "f32[4104, 8]", "f32[4160, 8]"],
+        ),
+        (
+            "f32[5000, 9]",
+            lambda m, n: (m // 3000, cf.anchor(n)),
+            ["f32[5999, 16]", "f32[5992, 16]", "f32[5952, 9]"],
+            None,
+        ),
+        ("f32[768]", lambda n: (cf.anchor(n), n % 64 == 0), ["f32[1024]"], ["f32[576]"]),
+        ("f32[8, 6].strides(10, 1)", lambda m, n: (m, cf.anchor(n, min=16)), ["f32[8, 16].strides(20, 1)"], None),
+        ("f32[1000000]", lambda n: "any size", ["f32[2000000]"], ["f32[1]", "f32[8]", "f32[64]"]),
+    ],
+)
+def test_probes_reach_both_ends_of_a_key_of_any_kind(arguments, key, top, bottom):
+    _, found_top, found_bottom = probes_of(arguments, key)
+    assert found_top == top
+    assert bottom in (None, found_bottom)
+
+
+def welford(x):
+    mean, squares = np.zeros_like(x[:, 0]), np.zeros_like(x[:, 0])
+    for count, column in enumerate(x.T, 1):
+        step = column - mean
+        mean += step / count
+        squares += step * (column - mean)
+    return squares / x.shape[1]
+
+
+@pytest.mark.parametrize("arguments", ["f32[40, 16]", "f32[8, 512]", "f32[4, 4096]", "f64[8, 512]"])
+def test_far_from_zero_a_variance_may_be_as_sensitive_as_its_inputs_but_not_cancel(arguments):
+    case = solved(arguments, lambda x: x.var(1), pattern=Pattern.SHIFTED)
+    case.check(welford)
+    rejection(case, lambda x: (x * x).mean(1) - x.mean(1) ** 2)
+
+
+@pytest.mark.filterwarnings("ignore:overflow")
+def test_unusual_values_count_only_where_the_reference_is_finite():
+    case = solved("f32[500]", np.exp, pattern=Pattern.HUGE)
+    case.check(lambda x: np.exp(np.minimum(x, 88.5)))
+    rejection(case, lambda x: np.exp(np.minimum(x, 5)))
+
+
+def test_a_fixed_absolute_tolerance_is_not_held_against_large_values():
+    def approximate(x):
+        return x * np.float32(3.003)
+
+    plain = solved("f32[500]", lambda x: 3 * x, compare=cf.close(atol=0.1))
+    known_error = plain.check(approximate, measures_error=True).error
+    case = solved("f32[500]", lambda x: 3 * x, pattern=Pattern.HUGE, compare=cf.close(atol=0.1))
+    case.check(approximate, known_error)
+    with pytest.raises(Wrong):
+        case.check(lambda x: 3 * np.minimum(x, 100), known_error)
+
+
+def test_tensor_cores_may_truncate_a_very_long_sum():
+    def product(a, b):
+        return a.astype("f4") @ b.astype("f4")
+
+    case = solved("bf16[8, 65536], bf16[65536, 8]", product)
+    case.check(lambda a, b: product(a, b) * np.float32(1 - 1200 * 2**-23))
+    rejection(case, lambda a, b: product(a[:, :-1], b[:-1]))
 
 
 def test_a_result_may_not_change_its_type_or_its_names():
@@ -298,15 +387,15 @@ def test_a_reference_may_work_in_its_copies_if_the_default_does_not():
 def test_inputs_may_replace_an_argument_that_the_call_passes_by_keyword():
     tunables = cf.TunableSet("test", inputs=lambda x, index, **hints: (x, index % len(x)))
     tunables.tunable(lambda x, index: x[index], name="first")
-    args, kwargs = make_arguments(tunables, parse_call("m.op(f32[4], index=i64[9], context=5)"), False, 0)
-    assert describe(args, kwargs) == "f32[4], index=i64[9]"
-    assert kwargs["index"].max() < 4
+    args, kwargs = make_arguments(tunables, parse_call("m.op(f32[4], index=i64[9], context=5)"), 0)
+    assert describe("m.op", args, kwargs).arguments == "f32[4], i64[9]"
+    assert args[1].max() < 4
 
 
 def test_timed_arrays_lie_alike_for_every_variant():
     case, places = solved("f32[5000]", np.negative), []
     for _ in range(3):
-        CpuClock().sample(lambda x: places.append(np.empty_like(x).ctypes.data % 4096), case.operands, 1.0)
+        CpuClock().sample(case.operands.workload(lambda x: places.append(np.empty_like(x).ctypes.data % 4096)), 1.0, 0)
         places.append(bytearray(20_000))  # disturbs the heap
     assert len(set(places[::2])) == 1
     assert places[0] % 64 == case.operands.args[0].ctypes.data % 64 == 16
@@ -316,6 +405,6 @@ def test_only_the_constant_part_of_a_result_may_reuse_memory():
     table, buffer = np.arange(100.0), np.empty(100, np.float32)
     for reference in (lambda x: (x * 2, table.copy()), lambda x: (x * 2, table)):
         case = solved("f32[100]", reference)
-        case.check(lambda x: (x + x, table), [(buffer, table)])
+        reuse.check_repeatedly(case, lambda x: (x + x, table), 0, [(buffer, table)])
         with pytest.raises(Wrong, match="the memory of an earlier result"):
-            case.check(lambda x: (np.add(x, x, out=buffer), table), [(buffer, table)])
+            reuse.check_repeatedly(case, lambda x: (np.add(x, x, out=buffer), table), 0, [(buffer, table)])

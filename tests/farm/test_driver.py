@@ -3,17 +3,20 @@
 import asyncio
 import math
 import sys
+import time
 import types
 from collections import Counter
 
 import pytest
 
 import cubefarm as cf
+from cubefarm.backends import backend_named
 from cubefarm.backends.device import Device
 from cubefarm.calls.parse import parse_call
-from cubefarm.measure.jobs import CallInfo, Outcome, Report
-from cubefarm.store.cache import StoredChoice
+from cubefarm.measure.jobs import FinalDone, FinalJob, TrialsDone
+from cubefarm.store.entries import Entry, StoredChoice
 from cubefarm.store.journal import Journal
+from cubefarm.store.outcomes import Outcome
 from cubefarm.sweep.driver import Driver
 from cubefarm.sweep.plan import Options, Plan
 from cubefarm.worker.protocol import WorkerLost
@@ -33,7 +36,7 @@ def seconds(device, config):
 
 class Fake:
     def __init__(self, name, device=A, width=0, broken=False, lost_after=math.inf, rejects=(), cost=0.01):
-        self.name, self.unit, self.device, self.width = name, name, device, width
+        self.name, self.fails_with, self.device, self.width = name, name, device, width
         self.broken, self.lost_after, self.rejects = broken, lost_after, rejects
         self.jobs, self.retired, self.cost = [], False, cost
 
@@ -42,25 +45,51 @@ class Fake:
         if len(self.jobs) >= self.lost_after:
             raise WorkerLost("unplugged")
         self.jobs.append(job)
-        facts = CallInfo(job.call, None, "cold")
+        variants = [outcome.variant for outcome in job.finalists] if isinstance(job, FinalJob) else job.variants
         if self.broken:
-            return Report(
-                tuple(Outcome(*v, "crashed", message="ECC error") for v in job.variants), facts, doubtful=True
+            crashes = tuple(Outcome(*variant, "crashed", message="ECC error") for variant in variants)
+            return (
+                FinalDone(crashes, None, device_suspect=True)
+                if isinstance(job, FinalJob)
+                else TrialsDone(crashes, None, True)
             )
-        if not job.final:
-            return Report(
-                tuple(Outcome(*v, "ok", seconds(self.device, v.config), cost=self.cost) for v in job.variants), facts
-            )
-        best = min(job.variants, key=lambda variant: seconds(self.device, variant.config))
+        if not isinstance(job, FinalJob):
+            return TrialsDone(tuple(Outcome(*v, "ok", self.seconds(job, v.config), cost=self.cost) for v in variants))
+        best = min(variants, key=lambda variant: self.seconds(job, variant.config))
         if best.config in self.rejects:
-            return Report((Outcome(*best, "wrong", message="on fresh inputs"),), facts)
-        return Report((), facts, choices=(StoredChoice(*best, "", seconds(self.device, best.config), 0, False, {}),))
+            return FinalDone((Outcome(*best, "wrong", message="on fresh inputs"),), None)
+        choices = (StoredChoice(*best, "", self.seconds(job, best.config), 0),)
+        call = job.call
+        return FinalDone(
+            (),
+            Entry(
+                "op",
+                self.device,
+                call.arguments,
+                None,
+                call.text,
+                choices,
+                None,
+                None,
+                "cold",
+                time.time(),
+                form=call.form,
+            ),
+        )
+
+    def seconds(self, job, config):
+        return seconds(self.device, config)
 
     def retire(self):
         self.retired = True
 
     def tried(self):
-        return [(job.call, variant.identity) for job in self.jobs if not job.final for variant in job.variants]
+        return [
+            (job.call, variant.identity)
+            for job in self.jobs
+            if not isinstance(job, FinalJob)
+            for variant in job.variants
+        ]
 
 
 @pytest.fixture
@@ -74,7 +103,8 @@ def sweep(tmp_path, monkeypatch):
         plan = Plan([("calls", parse_call(f"fake.op(f32[{100 * (n + 1)}])")) for n in range(calls)], Options(**options))
         journal = Journal(tmp_path / "journal")
         journal.open()
-        driver = Driver(plan, journal, {(e.call, e.device): e.choices[0].variant for e in journal.cache().entries()})
+        incumbents = {(e.call, e.device): e.choices[0].variant for e in journal.cache().entries()}
+        driver = Driver(plan, plan.calls_on(backend_named("cuda")), journal, incumbents, options.get("budget"))
         driver.notices = []
         driver.on_notice = driver.notices.append
 
@@ -108,7 +138,7 @@ async def test_one_call_spreads_over_like_devices_and_nothing_is_tried_twice(swe
     tried = [trial for worker in workers for trial in worker.tried()]
     assert len(tried) == len(set(tried)) == 900
     assert all(worker.tried() for worker in workers)
-    assert sum(job.final is not None for worker in workers for job in worker.jobs) == 1
+    assert sum(isinstance(job, FinalJob) for worker in workers for job in worker.jobs) == 1
 
 
 async def test_later_calls_start_warm(sweep):
@@ -145,7 +175,7 @@ async def test_more_effort_or_a_wider_space_adds_to_what_was_measured(sweep):
     assert len(workers[0].tried()) + len(workers[1].tried()) == 64
     assert not workers[2].jobs
     assert len(workers[3].tried()) == 81 - 64
-    assert workers[3].jobs[-1].final.incumbent.config == {"x": 4, "y": 8}
+    assert workers[3].jobs[-1].incumbent.config == {"x": 4, "y": 8}
 
 
 async def test_a_spent_budget_still_gives_every_call_a_choice_and_the_next_sweep_goes_on(sweep):
@@ -167,7 +197,7 @@ async def test_a_call_that_ended_early_takes_what_a_later_one_found(sweep):
         async def run(self, job):
             calls.setdefault(job.call, len(calls))
             report = await super().run(job)
-            if not job.final and calls[job.call] == 2 and len(job.variants) == 1:
+            if not isinstance(job, FinalJob) and calls[job.call] == 2 and len(job.variants) == 1:
                 report = report._replace(outcomes=(*report.outcomes, Outcome("tiled", NEEDLE, "ok", 1e-5)))
             return report
 
@@ -179,4 +209,4 @@ async def test_a_call_that_ended_early_takes_what_a_later_one_found(sweep):
 async def test_trials_longer_than_a_batch_go_one_at_a_time(sweep):
     await sweep(worker := Fake("a", cost=30), calls=1, exhaustive=True)
     assert len(worker.tried()) == 64
-    assert {len(job.variants) for job in worker.jobs if not job.final} == {1}
+    assert {len(job.variants) for job in worker.jobs if not isinstance(job, FinalJob)} == {1}

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from cubefarm.calls.sweep_file import read_calls
-from cubefarm.measure.jobs import Status
+from cubefarm.store.outcomes import Status
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 CALLS = {

@@ -9,6 +9,7 @@ from functools import reduce
 from pathlib import Path
 
 import msgpack
+import numpy as np
 import pytest
 from click.testing import CliRunner
 
@@ -16,12 +17,12 @@ import cubefarm as cf
 from cubefarm.backends.device import Device
 from cubefarm.cli import commands
 from cubefarm.errors import BadInput
-from cubefarm.measure.jobs import Outcome
-from cubefarm.runtime.lookup import Lookup
 from cubefarm.store import folder
-from cubefarm.store.cache import Cache, Entry, StoredChoice, packed_binary
+from cubefarm.store.cache import Cache, packed_binary
 from cubefarm.store.codec import typed
-from cubefarm.store.journal import Batch, CallResult, Effort, Journal
+from cubefarm.store.entries import Entry, StoredChoice
+from cubefarm.store.journal import Journal
+from cubefarm.store.outcomes import Batch, CallResult, Effort, Outcome
 from cubejit.program import Binary
 
 DEVICES = [Device("cpu", "A", "x86_64_1", 1), Device("cuda", "B", "sm_90a")]
@@ -82,7 +83,7 @@ def test_a_damaged_cache_gets_a_clear_error(tmp_path):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        (msgpack.packb({"format": "cubefarm cache", "version": 2}), "upgrade cubefarm"),
+        (msgpack.packb({"format": "cubefarm cache", "version": 3}), "upgrade cubefarm"),
         (msgpack.packb({"entries": []}), "not a cubefarm cache"),
         (b"cubeops.matmul(f32[1, 1], f32[1, 1])", "not a cubefarm cache"),
     ],
@@ -128,7 +129,7 @@ def test_damage_in_a_journal_costs_one_record(tmp_path):
         assert tiles(path) == [0, 2]
 
 
-@pytest.mark.parametrize(("content", "cause"), [(b"cubefarm journal 2\n", "upgrade"), (b"notes", "not a journal")])
+@pytest.mark.parametrize(("content", "cause"), [(b"cubefarm journal 3\n", "upgrade"), (b"notes", "not a journal")])
 def test_a_foreign_or_newer_journal_is_left_alone(tmp_path, content, cause):
     (tmp_path / "journal").write_bytes(content)
     with pytest.raises(BadInput, match=cause):
@@ -143,9 +144,7 @@ def test_the_cache_keeps_earlier_entries_that_the_journal_does_not_replace(tmp_p
     journal = Journal(tmp_path / "journal")
     journal.open()
     for entry, result in ((replaced, later), (failed, None)):
-        journal.add_verdict(
-            CallResult(entry.call, entry.device, "", Effort.SETTLED, None, result, None, ()), tuple(BINARIES.items())
-        )
+        journal.add_result(CallResult(entry.call, entry.device, "", Effort.SETTLED, None, result, None, ()), BINARIES)
     journal.close()
     cache = Journal(tmp_path / "journal").cache([kept, replaced, failed], BINARIES)
     assert list(cache.entries()) == [kept, later]
@@ -157,11 +156,9 @@ def test_a_sweep_that_finds_no_choice_voids_only_its_own_outcomes(tmp_path):
     journal.open()
     for tile, result in enumerate([entry, None, entry, None, None]):
         journal.add_batch(batch(tile))
-        journal.add_verdict(
-            CallResult(entry.call, entry.device, "", 1, None, result, None, ()), tuple(BINARIES.items())
-        )
+        journal.add_result(CallResult(entry.call, entry.device, "", 1, None, result, None, ()), BINARIES)
     journal.close()
-    standing = Journal(tmp_path / "journal").batches((entry.call, entry.device), void=False)
+    standing = Journal(tmp_path / "journal").batches((entry.call, entry.device), include_failed_sweeps=False)
     assert [one.outcomes[0].config["tile"] for one in standing] == [0, 2]
 
 
@@ -179,7 +176,8 @@ def test_a_folder_stands_for_its_cache_and_a_misspelt_file_names_the_right_one(t
 
 
 ODD = [None, True, 0, -1, 2**63, 0.0, -1.0, 1e-320, 1e300, math.nan, "", "x", b"", b"\xc1", (), ((),), {}, {"a": {}}]
-SAMPLE = Path(__file__).with_name("samples") / "version1"
+SAMPLES = sorted(Path(__file__).with_name("samples").iterdir())
+each_version = pytest.mark.parametrize("sample", SAMPLES, ids=lambda path: path.name)
 
 
 def spoilt(value):
@@ -207,9 +205,13 @@ def no_waiting_for_the_disk(monkeypatch):
     monkeypatch.setattr("os.fsync", lambda descriptor: None)
 
 
-def test_a_cache_with_a_right_checksum_and_wrong_contents_gives_only_clean_errors(tmp_path, no_waiting_for_the_disk):
-    file, path = msgpack.unpackb((SAMPLE / "tune.msgpack").read_bytes()), tmp_path / "tune.msgpack"
-    (entry,), read = Cache.read(SAMPLE).entries(), []
+@each_version
+@pytest.mark.filterwarnings("ignore::cubefarm.TuningWarning")
+def test_a_cache_with_a_right_checksum_and_wrong_contents_gives_only_clean_errors(
+    sample, tmp_path, no_waiting_for_the_disk
+):
+    file, path = msgpack.unpackb((sample / "tune.msgpack").read_bytes()), tmp_path / "tune.msgpack"
+    (entry,), read = Cache.read(sample).entries(), []
     tunables = cf.TunableSet(entry.set_name)
     tunables.tunable(lambda x, tile: x, name="tiled", space={"tile": [(2, 4)]})
     tunables.fingerprint = lambda name: entry.choices[0].fingerprint
@@ -219,13 +221,15 @@ def test_a_cache_with_a_right_checksum_and_wrong_contents_gives_only_clean_error
         for command in ("show", "--json"), ("export",), ("report",), ("merge", "--out", tmp_path / "merged"):
             assert not read[-1] or is_read(*command, path)
         with suppress(BadInput):
-            (lookup := Lookup(Cache.read(path), {})).find(tunables, entry.device, entry.arguments, entry.key)
-            lookup.shipped("program")
+            cf.load(path)
+            assert tunables(x := np.ones(8, "f4")) is x
+            cf.stats()
     assert 50 < sum(read) < len(read) / 2
 
 
-def test_a_journal_skips_records_with_a_right_checksum_and_wrong_contents(tmp_path, no_waiting_for_the_disk):
-    header, *frames = (SAMPLE / "journal.msgpack").read_bytes().split(mark := b"\xc1CF\n")
+@each_version
+def test_a_journal_skips_records_with_a_right_checksum_and_wrong_contents(sample, tmp_path, no_waiting_for_the_disk):
+    header, *frames = (sample / "journal.msgpack").read_bytes().split(mark := b"\xc1CF\n")
     for place, frame in enumerate(frames):
         for record in map(msgpack.packb, spoilt(msgpack.unpackb(frame[8:]))):
             changed = struct.pack("<II", len(record), zlib.crc32(record)) + record
@@ -238,7 +242,7 @@ def test_a_journal_skips_records_with_a_right_checksum_and_wrong_contents(tmp_pa
             (tmp_path / "tune.msgpack").unlink()
 
 
-@pytest.mark.parametrize("sample", sorted(Path(__file__).with_name("samples").iterdir()), ids=lambda path: path.name)
+@each_version
 def test_files_of_every_released_version_open_whole(sample):
     cache, journal = Cache.read(sample / "tune.msgpack"), Journal(sample / "journal.msgpack")
     (entry,) = cache.entries()

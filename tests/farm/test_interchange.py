@@ -9,7 +9,8 @@ from cubefarm.backends.device import Device
 from cubefarm.calls.parse import parse_call
 from cubefarm.cli import commands
 from cubefarm.errors import BadInput
-from cubefarm.store.cache import Cache, Entry, StoredChoice
+from cubefarm.store.cache import Cache
+from cubefarm.store.entries import Entry, StoredChoice
 
 H100 = Device("cuda", "NVIDIA H100 80GB HBM3", "sm_90")
 TILES = {"BLOCK_SIZE_M": 16, "BLOCK_SIZE_N": 64, "BLOCK_SIZE_K": 128, "GROUP_SIZE_M": 1, "num_warps": 4}

@@ -7,6 +7,7 @@ from click.testing import CliRunner
 
 import cubefarm as cf
 from cubefarm.cli import commands
+from cubefarm.runtime.live_call import LiveCall
 from cubefarm.runtime.recorder import CannotRecord, Recorder
 from cubefarm.store.journal import Journal
 
@@ -122,5 +123,5 @@ def test_recording_leaves_a_file_of_another_kind_alone(tmp_path, monkeypatch, na
     monkeypatch.setattr(cf, "recorded", recorded := cf.TunableSet("recorded"), raising=False)
     (tmp_path / name).write_bytes(content)
     with pytest.raises(CannotRecord, match=name):
-        Recorder(str(tmp_path / name)).record(recorded, "1", None)
+        Recorder(str(tmp_path / name)).record(recorded, LiveCall.of(recorded, (1,), {}), (1,), {})
     assert (tmp_path / name).read_bytes() == content

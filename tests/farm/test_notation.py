@@ -5,8 +5,8 @@ from contextlib import suppress
 import numpy as np
 import pytest
 
+from cubefarm.backends.arrays.describe import describe
 from cubefarm.calls.parse import parse_call
-from cubefarm.calls.spec import describe
 from cubefarm.calls.sweep_file import read_calls
 from cubefarm.errors import BadInput
 
@@ -39,14 +39,13 @@ def test_a_call_prints_as_it_is_written(text):
 
 def test_real_arguments_are_described_alike_whatever_their_idle_strides():
     x = np.zeros((6, 8), np.float32)
-    assert describe((x, x.T, x[:, :4], x[::-1]), {}) == (
+    assert describe("m.op", (x, x.T, x[:, :4], x[::-1]), {}).arguments == (
         "f32[6, 8], f32[6, 8].T, f32[6, 4].strides(8, 1), f32[6, 8].strides(-8, 1)"
     )
-    assert describe((x[:1, :4], x[0][None, :4]), {"b": np.int32(1), "a": np.float16}) == (
+    assert describe("m.op", (x[:1, :4], x[0][None, :4]), {"b": np.int32(1), "a": np.float16}).arguments == (
         "f32[1, 4], f32[1, 4], a=f16, b=i32(1)"
     )
-    with pytest.raises(TypeError, match="object"):
-        describe((object(),), {})
+    assert describe("m.op", (object(),), {}).arguments == "<object>"
 
 
 @pytest.mark.parametrize(

@@ -11,13 +11,14 @@ import numpy as np
 import pytest
 
 import cubefarm as cf
-from cubefarm.backends.device import this_cpu
-from cubefarm.calls.spec import describe
-from cubefarm.runtime import state as active
-from cubefarm.store.cache import Cache, Entry, StoredChoice
+from cubefarm.backends import backend_named
+from cubefarm.backends.arrays.describe import describe
+from cubefarm.runtime import first_call, state
+from cubefarm.store.cache import Cache
+from cubefarm.store.entries import Entry, StoredChoice
 from cubejit.cpu import host
 
-HERE = this_cpu(1)
+HERE = backend_named("cpu").identify()
 
 
 def make_set():
@@ -37,19 +38,21 @@ def make_set():
 @pytest.fixture
 def op():
     yield make_set()
-    active.overrides.clear()
-    active.aliases.clear()
+    state.overrides.clear()
+    state.aliases.clear()
 
 
-def entry(op, n, *choices, device=HERE, serves_key=True, measured=0.0):
+def entry(op, args, *choices, device=HERE, serves_key=True, measured=0.0, **fields):
+    """`args` may be just the length of the one array."""
+    args = (np.zeros(args),) if isinstance(args, int) else args
     ranked = []
     for choice in choices:
         name, config = ("blocked", {"block": choice}) if isinstance(choice, int) else (choice, {})
-        ranked.append(StoredChoice(name, config, op.fingerprint(name), n * 1e-6, 0.0, serves_key, {}))
-    args = (np.zeros(n),)
-    text = describe(args, {})
+        ranked.append(StoredChoice(name, config, op.fingerprint(name), 1e-6, 0.0, serves_key))
+    call = describe("m.op", args, {})
+    names = call.arguments, op.key_text(args, {}), f"m.op({call.arguments})"
     return Entry(
-        op.name, device, text, op.key_text(args, {}), f"m.op({text})", tuple(ranked), None, None, "warm", measured
+        op.name, device, *names, tuple(ranked), None, None, "warm", measured, (), call.form, call.numbers, **fields
     )
 
 
@@ -76,23 +79,20 @@ def test_a_call_takes_its_own_choice_then_its_keys_then_the_default(op, load):
 def test_a_key_does_not_serve_a_layout_that_it_was_not_verified_on(op, load):
     load(entry(op, 64, 8))
     whole = np.zeros((64, 64))
-    assert op(whole) == op(np.zeros(65)[1:]) == 8
-    assert {op(view) for view in (whole[0, ::-1], whole[:, 0], whole.T, whole[:, :8], np.broadcast_to(0.0, 64))} == {
-        "plain"
-    }
+    assert op(whole[0]) == op(np.zeros(65)[1:]) == 8
+    assert {op(view) for view in (whole[0, ::-1], whole[:, 0], whole, np.broadcast_to(0.0, 64))} == {"plain"}
 
 
 def test_equal_literals_of_other_types_are_other_calls(op, load):
-    swept = entry(op, 64, 8, serves_key=False)
-    load(swept._replace(arguments="f64[64], 1"))
-    assert [op(np.zeros(64), scale) for scale in (1, 1.0, True, np.int64(1))] == [8, "plain", "plain", "plain"]
+    load(entry(op, (np.zeros(64), 2), 8))
+    assert [op(np.zeros(64), scale) for scale in (2, 2.0, True, np.int64(2))] == [8, "plain", "plain", "plain"]
 
 
 def test_a_key_is_asked_again_about_objects(load):
     op = cf.TunableSet("op", key=lambda x: len(x))
     op.tunable(lambda x: "plain", name="plain")
     op.tunable(lambda x: "tuned", name="tuned")
-    load(entry(op, 2, "tuned"))
+    load(entry(op, (range(2),), "tuned"))
     assert [op(range(n)) for n in (2, 3, 2)] == ["tuned", "plain", "tuned"]
 
 
@@ -127,9 +127,17 @@ def test_an_alias_joins_models_but_never_instruction_sets(op, load):
 
 
 @pytest.mark.skipif(host.available_threads() < 2, reason="needs two cores")
-def test_the_entry_with_the_most_threads_runs_on_that_many(op, load):
-    load(entry(op, 64, "threaded"), entry(op, 16, 2), entry(op, 16, "threaded", device=this_cpu(2)))
-    assert [op(np.zeros(64)), op(np.zeros(16))] == [1, 2]
+def test_a_choice_timed_on_fewer_threads_serves_only_where_that_costs_nothing(op, load):
+    alone = HERE._replace(threads=1)
+    load(
+        entry(op, 128, "threaded", device=alone),
+        entry(op, 64, "threaded", device=alone, default_uses_threads=False),
+        entry(op, 32, 4, device=alone, uses_threads=False, default_uses_threads=False),
+        entry(op, 16, 2, device=alone, uses_threads=False),
+        entry(op, 16, "threaded"),
+    )
+    with pytest.warns(cf.TuningWarning, match="1 thread"):
+        assert [op(np.zeros(n)) for n in (128, 64, 32, 16)] == ["plain", 1, 4, HERE.threads]
     assert host.threads() == host.available_threads()
 
 
@@ -199,10 +207,10 @@ def test_a_failed_load_keeps_the_last_cache(op, load, tmp_path):
 
 
 def test_memory_is_bounded_under_endless_shapes(op, monkeypatch):
-    monkeypatch.setattr(active, "MAX_ROUTES", 50)
+    monkeypatch.setattr(first_call, "MAX_DISPATCHES", 50)
     for n in range(300):
         op(np.zeros(n), scale=n / 7)
-    assert len(op.routes) <= 50
+    assert len(op.dispatches) <= 50
 
 
 def test_the_digest_follows_the_choices_not_their_times(op, load):
@@ -248,17 +256,17 @@ def rank(_):
         op(np.zeros((n, 2), np.float16).T.copy().T, mode="a,b")
 
 if __name__ == "__main__":
-    with multiprocessing.get_context("fork").WorkQueue(4) as pool:
+    with multiprocessing.get_context("fork").Pool(4) as pool:
         pool.map(rank, range(8))
 """
 
 
 def test_many_ranks_record_a_few_calls_a_key_into_one_sweep_file(project):
     project.write("app.py", RECORDING)
-    project.write("missed.txt", 'app.op(f16[2, 33].T, mode="a,b")')
+    project.write("missed.txt", f'app.op(f16[2, 33].T, mode="a,b").on(threads={HERE.threads})')
     project.run(sys.executable, "app.py", CUBEFARM_RECORD="missed.txt")
     lines = (project.path / "missed.txt").read_text().splitlines()
-    assert lines == [f'app.op(f16[2, {n}].T, mode="a,b")' for n in (33, 34, 35, 65, 66, 67)]
+    assert lines == [f'app.op(f16[2, {n}].T, mode="a,b").on(threads={HERE.threads})' for n in (33, 34, 35, 65, 66, 67)]
 
 
 @pytest.mark.parametrize(
@@ -275,9 +283,9 @@ def test_a_call_that_cannot_be_recorded_still_runs_and_warns_once(op, monkeypatc
 
 def test_a_variant_that_failed_on_one_call_of_a_key_serves_none_but_its_own(op, load):
     sloppy = entry(op, 64, 8, 2)
-    marks = (sloppy.choices[0].variant.mark(op.fingerprint("blocked")),)
+    marks = (sloppy.choices[0].variant.fault_id(op.fingerprint("blocked")),)
     load(sloppy, entry(op, 40, "plain")._replace(faulty=marks))
-    assert [op(np.zeros(n)) for n in (64, 48)] == [8, 2]
+    assert [op(np.zeros(n)) for n in (64, 56)] == [8, 2]
 
 
 def test_on_miss_tune_is_not_fooled_by_constant_data():
@@ -291,11 +299,11 @@ def test_on_miss_tune_is_not_fooled_by_constant_data():
 
 def test_a_choice_verified_on_aligned_arrays_refuses_others(op, load):
     swept = entry(op, 64, 8)
-    load(swept._replace(choices=(swept.choices[0]._replace(alignment=16),)))
+    load(swept._replace(choices=(swept.choices[0]._replace(alignments=(16,)),)))
     whole = np.zeros(66)
-    assert [op(whole[:64]), op(whole[1:65]), op(whole[2:]), op(whole[:64], [whole[1:]])] == [8, "plain", 8, "plain"]
+    assert [op(whole[:64]), op(whole[1:65]), op(whole[2:])] == [8, "plain", 8]
     swept = entry(op, 64, "plain")
-    load(swept._replace(choices=(swept.choices[0]._replace(alignment=16),)))
+    load(swept._replace(choices=(swept.choices[0]._replace(alignments=(16,)),)))
     assert op(whole[1:65]) == "plain"
 
 
@@ -304,4 +312,4 @@ def test_a_call_that_its_keys_choices_refuse_is_recorded(op, load, monkeypatch, 
     monkeypatch.setenv("CUBEFARM_RECORD", str(tmp_path / "missed.txt"))
     load(entry(op, 64, 8))
     assert [op(np.zeros(n)) for n in (56, 57)] == [8, "plain"]
-    assert (tmp_path / "missed.txt").read_text().endswith("(f64[57])\n")
+    assert (tmp_path / "missed.txt").read_text().endswith(f"(f64[57]).on(threads={HERE.threads})\n")

@@ -8,12 +8,12 @@ from click.testing import CliRunner
 from cubefarm.backends.device import Device
 from cubefarm.cli import commands
 from cubefarm.errors import BadInput
-from cubefarm.measure.jobs import Outcome, Status
 from cubefarm.report import contents, timeline
 from cubefarm.report.page import write_sweep_report
 from cubefarm.store import folder
-from cubefarm.store.cache import Cache, Entry, StoredChoice
-from cubefarm.store.journal import Batch, CallResult, Effort
+from cubefarm.store.cache import Cache
+from cubefarm.store.entries import Entry, StoredChoice
+from cubefarm.store.outcomes import Batch, CallResult, Effort, Outcome, Status
 
 GPU = Device("cuda", "NVIDIA H100", "sm_90")
 CALL = "ops.scale(f32[8, 64])"
@@ -43,7 +43,7 @@ class Sweep:
     def verdict(self, winner, call=CALL, error=None, notes=()):
         choices = winner and (StoredChoice(*winner.variant, "code", winner.seconds, 0.01, True, {}),)
         entry = choices and Entry("scale", GPU, call, None, call, choices, 40e-6, 5e-6, "cold", self.clock)
-        self.results.journal.add_verdict(CallResult(call, GPU, "", Effort.SETTLED, None, entry, error, notes))
+        self.results.journal.add_result(CallResult(call, GPU, "", Effort.SETTLED, None, entry, error, notes), {})
 
     def study(self, outcomes, call=CALL, worker="cuda 0", notes=()):
         self.batch(outcomes, call, worker=worker)

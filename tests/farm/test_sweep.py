@@ -42,7 +42,7 @@ total = cf.TunableSet("total")
 
 @total.tunable(space={"pause": [0.002, 0]})
 def add(*terms, pause):
-    assert len(os.sched_getaffinity(0)) == 1 and os.environ["OPENBLAS_NUM_THREADS"] == "1"
+    assert len(os.sched_getaffinity(0)) == int(os.environ["OPENBLAS_NUM_THREADS"])
     time.sleep(pause)
     return sum(terms)
 """
@@ -111,10 +111,9 @@ def test_several_devices_work(swept):
     assert swept.result.stdout.count(" tried ") >= 2
 
 
-def test_a_binary_is_built_once_and_the_same_launches_are_timed_once(swept):
+def test_a_binary_is_built_once(swept):
     compiles = [line for line in (swept.path / "compiles").read_text().splitlines() if " -c " in line]
     assert len(compiles) == 6 + 1  # and the guarded allocator
-    assert any(outcome.twin for _, outcome in swept.outcomes())
 
 
 def test_an_app_runs_the_choices_with_no_ray_and_no_compiler(swept, tmp_path):
@@ -162,7 +161,7 @@ def test_another_cubejit_makes_shipped_binaries_stale_and_a_sweep_replaces_them(
     project.cubefarm("check", "out/tune.msgpack")
 
 
-def test_a_twin_takes_the_place_of_its_original(project):
+def test_a_winner_that_leaves_the_space_gives_way_to_the_next(project):
     write_project(project, SCALES[:1])
     project.sweep()
     winner = project.entries()[SCALES[0]]["config"]["UNUSED"]
@@ -321,7 +320,7 @@ def test_an_interrupted_sweep_leaves_no_process_and_resumes(project, held_sweep,
 def test_killed_or_frozen_actors_cost_no_variant(project, held_sweep, blow):
     sweep, processes = held_sweep
     for process in processes:
-        if process.name().startswith("ray::DeviceWorker"):
+        if process.name().startswith("ray::DeviceActor"):
             process.send_signal(blow)
     assert sweep.wait() == 0
     assert "was lost" in sweep.stderr.read()
@@ -351,7 +350,7 @@ def test_an_edit_during_a_sweep_stops_it_before_anything_is_misfiled(project, he
     sweep, processes = held_sweep
     project.edit("ops.py", "return -x", "return x")
     for process in processes:
-        if process.name().startswith("ray::DeviceWorker"):
+        if process.name().startswith("ray::DeviceActor"):
             process.kill()
     assert sweep.wait() == 2
     assert "ops.py was edited during the sweep" in sweep.stderr.read()

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import cubefarm as cf
-from cubefarm.measure.jobs import Status
+from cubefarm.store.outcomes import Status
 
 torch = pytest.importorskip("torch", reason="needs PyTorch: install cubefarm[pytorch]")
 triton = pytest.importorskip("triton", reason="needs Triton: install cubefarm[pytorch]")

@@ -2,25 +2,16 @@
 
 from typing import NamedTuple
 
-from cubejit.cpu import host
-from cubejit.cuda import driver
+from cubefarm.util.text import counted
 
 
 class Device(NamedTuple):
-    kind: str  # "cpu" or "cuda"
+    kind: str  # the name of its backend
     model: str
     target: str  # the GPU's architecture, or the CPU's instruction sets
-    threads: int = 0  # of a CPU
+    threads: int = 0  # of a device that is made of the host's cores
 
     def __str__(self) -> str:
-        if self.kind == "cuda":
+        if not self.threads:
             return f"{self.model} ({self.target})"
-        return f"{self.model} ({self.target}, {self.threads} thread{'s' if self.threads > 1 else ''})"
-
-
-def this_cpu(threads: int) -> Device:
-    return Device("cpu", host.model(), host.target(), threads)
-
-
-def this_gpu(ordinal: int) -> Device:
-    return Device("cuda", driver.model(ordinal), driver.target(ordinal))
+        return f"{self.model} ({self.target}, {counted(self.threads, 'thread')})"

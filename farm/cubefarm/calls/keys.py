@@ -2,7 +2,6 @@
 
 import dataclasses
 import enum
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -23,17 +22,6 @@ def anchor(n: int, min: int | None = None, max: int | None = None, base: int | N
     if max is not None and power > max:
         power = max
     return min if min is not None and power < min else power
-
-
-def layout_of(shape: Sequence[int], strides: Sequence[int]) -> str:
-    """Empty for a dense array. Else its axes in memory order, marked where they repeat, reverse or skip."""
-    axes = [axis for axis in reversed(range(len(shape))) if shape[axis] > 1 and 0 not in shape]
-    marked, filled = [], 1
-    for axis in sorted(axes, key=lambda axis: abs(strides[axis])):
-        stride = strides[axis]
-        marked.append(f"{axis}{'-' * (stride < 0)}{'' if abs(stride) == filled else '+' if stride else '*'}")
-        filled = abs(stride) * shape[axis] or filled
-    return "" if marked == list(map(str, axes)) else " ".join(marked)
 
 
 def stable_text(value: Any) -> str:

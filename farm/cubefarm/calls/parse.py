@@ -4,12 +4,14 @@ import ast
 import math
 import operator
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
-from cubefarm.calls.spec import ArraySpec, Call, DTypeSpec, ScalarSpec, text_of
+from cubefarm.calls.layout import ArraySpec
+from cubefarm.calls.spec import Call, DTypeSpec, ScalarSpec, text_of
 from cubefarm.errors import BadInput, nearest
 from cubejit.dtypes import LONG_NAMES, numpy_dtype
 
@@ -17,19 +19,40 @@ MAX_LENGTH, MAX_DEPTH, MAX_RANK = 100_000, 32, 32
 _MAX_BITS = 1024
 _ARITHMETIC = {ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.FloorDiv: operator.floordiv}
 _NUMBERS = {"inf": math.inf, "nan": math.nan}
+_CONDITIONS = {"arrays": (str, '"torch"'), "threads": (int, "8"), "same": (list, "[(0, 1)]"), "values": (str, '"name"')}
 _DTYPES = {name: DTypeSpec(short) for short, long in LONG_NAMES.items() for name in (short, long)}
 
 
 def parse_call(text: str, variables: Mapping[str, Any] | None = None) -> Call:
     """`variables` holds the values of names, as a TOML sweep gives them."""
+    reader = _Reader(variables or {})
     match syntax_of(text):
-        case ast.Call(function, args, keywords) if len(op := _dotted(function)) > 1:
-            names = [keyword.arg for keyword in keywords]
-            if None in names or len(set(names)) < len(names):
-                raise BadInput("keywords must be written out, each once")
-            value = _Reader(variables or {}).value
-            return Call(".".join(op), tuple(map(value, args)), {str(k.arg): value(k.value) for k in keywords})
-    raise BadInput("expected a call of a set in a module, such as cubeops.matmul(f32[8, 64], f32[64, 32])")
+        case ast.Call(ast.Attribute(ast.Call() as call, "on"), [], conditions):
+            return _with_conditions(reader.call(call), reader.keywords(conditions))
+        case call:
+            return reader.call(call)
+
+
+def _with_conditions(call: Call, conditions: dict[str, Any]) -> Call:
+    """Applies the keywords of `.on(...)`."""
+    for name, value in conditions.items():
+        if name not in _CONDITIONS:
+            raise BadInput(f".on takes {', '.join(_CONDITIONS)}, not {name}{nearest(name, _CONDITIONS)}")
+        kind, example = _CONDITIONS[name]
+        if type(value) is not kind or (isinstance(value, int) and value < 1):
+            raise BadInput(f"{name} is written as in .on({name}={example}), not {text_of(value)}")
+    arrays = call.arrays()
+    for pair in conditions.get("same", ()):
+        is_pair = type(pair) in (tuple, list) and list(map(type, pair)) == [int, int]
+        if not (is_pair and 0 <= pair[0] < pair[1] < len(arrays) and arrays[pair[0]] == arrays[pair[1]]):
+            raise BadInput(f"`same` needs the places of two like arrays, from 0 and in order, not {text_of(pair)}")
+    return replace(
+        call,
+        library=conditions.get("arrays"),
+        threads=conditions.get("threads"),
+        aliases=tuple(sorted((first, second) for first, second in conditions.get("same", ()))),
+        values=conditions.get("values"),
+    )
 
 
 def parse_value(text: str) -> Any:
@@ -73,8 +96,22 @@ def _dotted(node: ast.expr) -> list[str]:
 
 
 class _Reader:
+    """Turns the syntax of a call into specs and literals."""
+
     def __init__(self, variables: Mapping[str, Any]) -> None:
         self._variables = variables
+
+    def call(self, node: ast.expr) -> Call:
+        match node:
+            case ast.Call(function, args, keywords) if len(op := _dotted(function)) > 1:
+                return Call(".".join(op), tuple(map(self.value, args)), self.keywords(keywords))
+        raise BadInput("expected a call of a set in a module, such as cubeops.matmul(f32[8, 64], f32[64, 32])")
+
+    def keywords(self, keywords: list[ast.keyword]) -> dict[str, Any]:
+        names = [keyword.arg for keyword in keywords]
+        if None in names or len(set(names)) < len(names):
+            raise BadInput("keywords must be written out, each once")
+        return {str(keyword.arg): self.value(keyword.value) for keyword in keywords}
 
     def value(self, node: ast.expr) -> Any:
         match node:

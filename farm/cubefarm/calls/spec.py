@@ -1,78 +1,21 @@
-"""A call as data: the types and layouts of its arrays, its literals, and its text in the call notation."""
+"""A call as data, from the recorder to the cache. Its text, in the call notation, is for files and screens."""
 
 import math
 import sys
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from cubejit import arrays
-from cubejit.arrays import dense_strides
-from cubejit.dtypes import dtype_name, numpy_dtype
+from cubefarm.calls.layout import ArraySpec
 
 LITERALS = (type(None), bool, int, float, complex, str, bytes, type(...))
-Shape = tuple[int, ...]
+Arguments = tuple[tuple, dict[str, Any]]
+Number = int | float
 
-
-def equal_sizes(shapes: Iterable[Shape]) -> tuple[int, ...]:
-    """For each axis of each shape, the first that has its size."""
-    sizes = [size for shape in shapes for size in shape]
-    return tuple(map(sizes.index, sizes))
-
-
-def _swapped(sizes: Shape) -> Shape:
-    return (*sizes[:-2], *sizes[:-3:-1])
-
-
-@dataclass(frozen=True)
-class ArraySpec:
-    dtype: str
-    shape: Shape
-    strides: Shape  # in elements
-
-    @classmethod
-    def dense(cls, dtype: str, shape: Shape) -> "ArraySpec":
-        return cls(dtype, shape, dense_strides(shape))
-
-    @classmethod
-    def of(cls, array: Any) -> "ArraySpec":
-        return cls(dtype_name(array.dtype), tuple(array.shape), arrays.strides(array))
-
-    def transposed(self) -> "ArraySpec":
-        return ArraySpec(self.dtype, _swapped(self.shape), _swapped(self.strides))
-
-    def usual_layouts(self, shape: Shape) -> tuple["ArraySpec", "ArraySpec"]:
-        """Arrays of this type and that shape: dense, and transposed."""
-        return self.dense(self.dtype, shape), self.dense(self.dtype, _swapped(shape)).transposed()
-
-    def normalised(self) -> "ArraySpec":
-        """The stride of an axis of size 1 addresses nothing, and libraries leave anything there."""
-        for layout in self.usual_layouts(self.shape):
-            triples = zip(self.shape, self.strides, layout.strides, strict=True)
-            if 0 in self.shape or all(size == 1 or ours == usual for size, ours, usual in triples):
-                return layout
-        return self
-
-    def extent(self) -> range:
-        """The offsets from the lowest element to the highest."""
-        reaches = [(size - 1) * stride for size, stride in zip(self.shape, self.strides, strict=True)]
-        return (
-            range(0) if 0 in self.shape else range(sum(min(r, 0) for r in reaches), sum(max(r, 0) for r in reaches) + 1)
-        )
-
-    @property
-    def bytes(self) -> int:
-        extent = self.extent()
-        return (extent.stop - extent.start) * numpy_dtype(self.dtype).itemsize
-
-    def __repr__(self) -> str:
-        dense, transposed = self.usual_layouts(self.shape)
-        if self != dense and self == transposed:
-            return f"{self.transposed()}.T"
-        layout = "" if self == dense else f".strides({', '.join(map(str, self.strides))})"
-        return f"{self.dtype}[{', '.join(map(str, self.shape)) or '()'}]{layout}"
+_LARGEST_NUMBER = 2**53  # a larger integer is compared as a literal, since a float could not hold it
 
 
 @dataclass(frozen=True)
@@ -95,19 +38,112 @@ class ScalarSpec:
 
 
 @dataclass(frozen=True)
+class ObjectSpec:
+    """An argument that the notation cannot write. Only a set's key tells two of them apart."""
+
+    class_name: str
+
+    def __repr__(self) -> str:
+        return f"<{self.class_name}>"
+
+
+@dataclass(frozen=True, eq=False)
 class Call:
-    op: str  # the module and the attribute that holds the set
+    """One call of a set, with a spec in place of each array. Two calls are equal if their texts are.
+
+    A call has two halves. Its *numbers* are the sizes of its arrays and its int and float arguments. Its *form* is
+    all the rest. A choice serves one form, and a range of numbers.
+    """
+
+    op: str  # the module and the attribute that hold the set
     args: tuple
     kwargs: dict[str, Any]
+    library: str | None = None  # of its arrays, or of each with "/" between; None leaves it to the set and the device
+    threads: int | None = None  # that the application had; None for a call that was written by hand
+    aliases: tuple[tuple[int, int], ...] = ()  # pairs of places among its arrays that hold one array
+    values: str | None = None  # the name of its recorded values
 
     def map(self, change: Callable[[Any], Any]) -> "Call":
-        return Call(self.op, map_leaves(change, self.args), map_leaves(change, self.kwargs))
+        return replace(self, args=map_leaves(change, self.args), kwargs=map_leaves(change, self.kwargs))
+
+    @cached_property
+    def leaves(self) -> list:
+        return leaves((self.args, self.kwargs))
 
     def arrays(self) -> list[ArraySpec]:
-        return [leaf for leaf in leaves((self.args, self.kwargs)) if isinstance(leaf, ArraySpec)]
+        return [leaf for leaf in self.leaves if isinstance(leaf, ArraySpec)]
+
+    @property
+    def bytes(self) -> int:
+        return sum(array.bytes for array in self.arrays())
+
+    @property
+    def objects(self) -> list[ObjectSpec]:
+        return [leaf for leaf in self.leaves if isinstance(leaf, ObjectSpec)]
+
+    @cached_property
+    def numbers(self) -> tuple[Number, ...]:
+        return tuple(number for leaf in self.leaves for number in numbers_in(leaf))
+
+    @cached_property
+    def form(self) -> str:
+        arguments = _arguments_text(map_leaves(_masked, self.args), map_leaves(_masked, self.kwargs))
+        return f"({arguments}) on {self.library}" if self.library else f"({arguments})"
+
+    def with_numbers(self, numbers: Sequence[Number]) -> "Call":
+        """A call of the same form."""
+        rest = iter(numbers)
+
+        def renumbered(leaf: Any) -> Any:
+            own: Any = tuple(next(rest) for _ in numbers_in(leaf))
+            if isinstance(leaf, ArraySpec):
+                return leaf if own == leaf.shape else leaf.resized(own)
+            if not own:
+                return leaf
+            return ScalarSpec(leaf.dtype, own[0]) if isinstance(leaf, ScalarSpec) else own[0]
+
+        return self.map(renumbered)
+
+    @cached_property
+    def arguments(self) -> str:
+        return _arguments_text(self.args, self.kwargs)
+
+    @cached_property
+    def text(self) -> str:
+        stated = {"arrays": self.library, "threads": self.threads, "same": list(self.aliases), "values": self.values}
+        conditions = _arguments_text((), {name: value for name, value in stated.items() if value})
+        return f"{self.op}({self.arguments}).on({conditions})" if conditions else f"{self.op}({self.arguments})"
 
     def __str__(self) -> str:
-        return f"{self.op}({_arguments_text(self.args, self.kwargs)})"
+        return self.text
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Call) and self.text == other.text
+
+    def __hash__(self) -> int:
+        return hash(self.text)
+
+
+def numbers_in(leaf: Any) -> tuple[Number, ...]:
+    if isinstance(leaf, ArraySpec):
+        return leaf.shape
+    value = leaf.value if isinstance(leaf, ScalarSpec) else leaf
+    return (value,) if type(value) in (int, float) and abs(value) < _LARGEST_NUMBER else ()
+
+
+class _Verbatim(str):
+    """Text that `text_of` writes without quotes."""
+
+    __repr__ = str.__str__
+
+
+def _masked(leaf: Any) -> Any:
+    if isinstance(leaf, ArraySpec):
+        layout = f" in layout {leaf.layout}" if leaf.layout else ""
+        return _Verbatim(f"{leaf.dtype}[{', '.join('_' * len(leaf.shape))}]{layout}")
+    if not numbers_in(leaf):
+        return leaf
+    return _Verbatim(f"{leaf.dtype}(_)" if isinstance(leaf, ScalarSpec) else type(leaf).__name__)
 
 
 def op_in(call: str) -> str:
@@ -116,7 +152,7 @@ def op_in(call: str) -> str:
 
 def map_leaves(change: Callable[[Any], Any], tree: Any) -> Any:
     if type(tree) in (list, tuple):
-        return type(tree)(map_leaves(change, item) for item in tree)
+        return type(tree)([map_leaves(change, item) for item in tree])
     if type(tree) is dict:
         return {name: map_leaves(change, item) for name, item in tree.items()}
     return change(tree)
@@ -134,11 +170,6 @@ def is_dtype(value: Any) -> bool:
     return isinstance(value, np.dtype) or ("torch" in sys.modules and isinstance(value, sys.modules["torch"].dtype))
 
 
-def describe(args: tuple, kwargs: dict[str, Any]) -> str:
-    """Real arguments in the notation, the same for calls that are the same. TypeError if it cannot name one."""
-    return _arguments_text(map_leaves(_spec_of, args), map_leaves(_spec_of, dict(sorted(kwargs.items()))))
-
-
 def text_of(value: Any) -> str:
     if isinstance(value, float) and not math.isfinite(value):
         return str(value)
@@ -149,26 +180,12 @@ def text_of(value: Any) -> str:
     if type(value) is tuple:
         return f"({', '.join(map(text_of, value))}{',' if len(value) == 1 else ''})"
     if type(value) is dict:
-        return "{" + ", ".join(f"{text_of(_spec_of(name))}: {text_of(item)}" for name, item in value.items()) + "}"
+        return "{" + ", ".join(f"{text_of(name)}: {text_of(item)}" for name, item in value.items()) + "}"
     if type(value) is set:
-        return "{" + ", ".join(sorted(text_of(_spec_of(item)) for item in value)) + "}"
+        return "{" + ", ".join(sorted(map(text_of, value))) + "}"
     if type(value) in (str, bytes) and not set(text := repr(value)) & {'"', "\\"}:
         return text.replace("'", '"')
     return "..." if value is ... else repr(value)
-
-
-def _spec_of(value: Any) -> Any:
-    if type(value) in LITERALS or (type(value) is set and value):
-        return value
-    if type(value) is tuple:
-        return map_leaves(_spec_of, value)
-    if arrays.library(value):
-        return ArraySpec.of(value).normalised()
-    if is_dtype(value):
-        return DTypeSpec(dtype_name(value))
-    if isinstance(value, np.generic):
-        return ScalarSpec(dtype_name(value.dtype), value.item())
-    raise TypeError(f"the call notation has no way to write a {type(value).__qualname__}")
 
 
 def _arguments_text(args: tuple, kwargs: dict[str, Any]) -> str:

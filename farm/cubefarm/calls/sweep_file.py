@@ -10,8 +10,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from cubefarm.calls.layout import ArraySpec
 from cubefarm.calls.parse import MAX_LENGTH, parse_call, parse_value, require_short, syntax_of
-from cubefarm.calls.spec import ArraySpec, Call, DTypeSpec
+from cubefarm.calls.spec import Call, DTypeSpec
 from cubefarm.errors import BadInput, at, nearest
 from cubefarm.util.files import MAX_TEXT_BYTES, read_text
 

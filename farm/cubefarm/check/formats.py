@@ -5,83 +5,83 @@ import re
 from collections import Counter
 from xml.etree import ElementTree
 
-from cubefarm.check.driver import Line
-from cubefarm.measure.jobs import Result
+from cubefarm.check.driver import CheckRow
+from cubefarm.measure.statistics import Result
 from cubefarm.util.text import aligned, duration
 
 FAILING = (Result.WRONG, Result.STALE, Result.SLOWER)
 _HEADINGS = ("result", "change", "time", "base", "call", "choice", "device", "detail")
 
 
-def summary(lines: list[Line]) -> str:
-    counts = ", ".join(f"{count} {result}" for result, count in Counter(line.finding.result for line in lines).items())
+def summary(lines: list[CheckRow]) -> str:
+    counts = ", ".join(f"{count} {result}" for result, count in Counter(line.checked.result for line in lines).items())
     return f"{'Failed' if failed(lines) else 'Passed'}: {counts}"
 
 
-def failed(lines: list[Line]) -> bool:
-    return any(line.finding.result in FAILING for line in lines)
+def failed(lines: list[CheckRow]) -> bool:
+    return any(line.checked.result in FAILING for line in lines)
 
 
-def table(lines: list[Line]) -> str:
+def table(lines: list[CheckRow]) -> str:
     return f"{aligned(_rows(lines))}\n\n{summary(lines)}"
 
 
-def markdown(lines: list[Line]) -> str:
+def markdown(lines: list[CheckRow]) -> str:
     headings, *rows = _rows(lines)
     cells = [headings, ["---"] * len(headings), *([_markdown_text(cell) for cell in row] for row in rows)]
     return f"### cubefarm check\n\n{summary(lines)}\n\n" + "\n".join(f"| {' | '.join(row)} |" for row in cells)
 
 
-def junit(lines: list[Line]) -> str:
-    failures = sum(line.finding.result in FAILING for line in lines)
+def junit(lines: list[CheckRow]) -> str:
+    failures = sum(line.checked.result in FAILING for line in lines)
     suite = ElementTree.Element("testsuite", name="cubefarm check", tests=str(len(lines)), failures=str(failures))
     for line in lines:
-        result, name = line.finding.result, _printable(f"{line.entry.call} on {line.device}")
+        result, name = line.checked.result, _printable(f"{line.entry.call} on {line.device}")
         case = ElementTree.SubElement(suite, "testcase", classname=line.entry.op, name=name)
         if result not in (Result.OK, Result.FASTER):
             remark = ElementTree.SubElement(case, "failure" if result in FAILING else "skipped", message=result)
-            remark.text = _printable(f"{_change(line)} {line.finding.detail}".strip())
+            remark.text = _printable(f"{_change(line)} {line.checked.detail}".strip())
     suite.set("skipped", str(len(suite.findall("*/skipped"))))
     return ElementTree.tostring(suite, "unicode", xml_declaration=True)
 
 
-def as_json(lines: list[Line]) -> str:
+def as_json(lines: list[CheckRow]) -> str:
     entries = [
         {
             "call": entry.call,
             "device": str(device),
             "tunable": entry.choices[0].tunable,
             "config": entry.choices[0].config,
-            "result": finding.result,
-            "detail": finding.detail,
-            "time_us": finding.seconds and finding.seconds * 1e6,
-            "base_us": finding.base_seconds and finding.base_seconds * 1e6,
-            "change": finding.change and dict(zip(("estimate", "low", "high"), finding.change, strict=True)),
+            "result": checked.result,
+            "detail": checked.detail,
+            "time_us": checked.seconds and checked.seconds * 1e6,
+            "base_us": checked.base_seconds and checked.base_seconds * 1e6,
+            "change": checked.change and dict(zip(("estimate", "low", "high"), checked.change, strict=True)),
         }
-        for entry, device, finding in lines
+        for entry, device, checked in lines
     ]
     return json.dumps({"passed": not failed(lines), "entries": entries})
 
 
-def _rows(lines: list[Line]) -> list[list[str]]:
+def _rows(lines: list[CheckRow]) -> list[list[str]]:
     """With headings, and without the columns that are empty."""
     rows = [
         (
-            line.finding.result,
+            line.checked.result,
             _change(line),
-            *(duration(seconds) if seconds else "" for seconds in (line.finding.seconds, line.finding.base_seconds)),
+            *(duration(seconds) if seconds else "" for seconds in (line.checked.seconds, line.checked.base_seconds)),
             line.entry.call,
             str(line.entry.choices[0].variant),
             str(line.device),
-            " ".join(line.finding.detail.split())[:400],
+            " ".join(line.checked.detail.split())[:400],
         )
         for line in lines
     ]
     return [[_printable(cell) for n, cell in enumerate(row) if any(r[n] for r in rows)] for row in (_HEADINGS, *rows)]
 
 
-def _change(line: Line) -> str:
-    return "{:+.1%} ({:+.1%} to {:+.1%})".format(*line.finding.change) if line.finding.change else ""
+def _change(line: CheckRow) -> str:
+    return "{:+.1%} ({:+.1%} to {:+.1%})".format(*line.checked.change) if line.checked.change else ""
 
 
 def _printable(text: str) -> str:

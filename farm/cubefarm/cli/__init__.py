@@ -6,13 +6,13 @@ import sys
 
 import click
 
-from cubefarm.cli import caches, check, interchange, report, sweeps
+from cubefarm.cli import caches, check, interchange, report, sweep
 from cubefarm.errors import BadInput
 from cubejit import MissingToolchain
 
 commands = click.Group(
     commands=[
-        *(sweeps.sweep, sweeps.devices, caches.show, caches.merge, check.check),
+        *(sweep.sweep, sweep.devices, caches.show, caches.merge, check.check),
         *(report.report, interchange.import_calls, interchange.export),
     ],
     help="Tune kernels on every device that you have, and ship one cache file.",

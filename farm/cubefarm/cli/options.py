@@ -8,6 +8,7 @@ from typing import Any
 
 import click
 
+from cubefarm.backends import all_kinds
 from cubefarm.errors import BadInput
 from cubefarm.store.cache import cache_file
 
@@ -26,7 +27,7 @@ def cache_argument(command: Any) -> Any:
 
 
 def device_options(usual_device: str = "the GPUs, else the CPU", usual_threads: str = "1") -> Callable[[Any], Any]:
-    device = click.option("--device", type=click.Choice(["cpu", "cuda"], False), help=f"[default: {usual_device}]")
+    device = click.option("--device", type=click.Choice(all_kinds(), False), help=f"[default: {usual_device}]")
     address = click.option("--address", help="Of a Ray cluster; auto on its head.  [default: an embedded Ray]")
     threads = click.option("--threads", type=click.IntRange(1), help=f"Cores a CPU device.  [default: {usual_threads}]")
     return lambda command: device(address(threads(command)))

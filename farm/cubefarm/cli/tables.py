@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from cubefarm.store.cache import Entry
+from cubefarm.store.entries import Entry
 from cubefarm.util.text import aligned, duration
 
 
@@ -22,7 +22,12 @@ def _table(entries: list[Entry]) -> str:
     for entry in entries:
         winner, gains = entry.choices[0], (entry.gain, entry.times_as_fast_as(entry.reference_seconds))
         figures = duration(winner.seconds), f"{winner.spread:.1%}", *(f"{gain:.2f}x" if gain else "-" for gain in gains)
-        rows.append([entry.call, *figures, str(winner.variant)])
+        rows.append([entry.call, *figures, str(winner.variant) + _remarks(entry)])
     if not any(entry.reference_seconds for entry in entries):
         rows = [row[:4] + row[5:] for row in rows]
     return aligned(rows, right=range(1, len(rows[0]) - 1))
+
+
+def _remarks(entry: Entry) -> str:
+    cut_short = "" if entry.searched else " (search cut short)"
+    return cut_short + (" (noisy: the next sweep measures it again)" if entry.doubtful else "")

@@ -1,25 +1,26 @@
-"""The actors: a station for each device, and on a cluster a depot of binaries and lenders of cores."""
+"""The actors: a worker for each device and, on a cluster, a cache of builds and nodes that only compile."""
 
 import asyncio
 import os
 import sys
 import tempfile
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Any
 
 import ray
 
+from cubefarm.backends import HOST, backend_named
 from cubefarm.backends.device import Device
-from cubefarm.compilers.builds import Recipe
+from cubefarm.compilers.builds import Built, Recipe
 from cubefarm.util.scratch import SOCKETS_FOLDER, scratch_folder
 from cubefarm.worker import machine
 from cubefarm.worker.compile_pool import CompilePool
-from cubefarm.worker.device_worker import DeviceWorker
+from cubefarm.worker.device_worker import DeviceWorker, take_over_process
 from cubefarm.worker.process import start_forkserver
-from cubefarm.worker.settings import Settings
-from cubejit.program import Binary, Program
+from cubefarm.worker.settings import Allocation, Settings
+from cubejit.program import Binary
 
-_DEPOT_BYTES = 512 << 20
+_KEPT_BYTES = 512 << 20
 _until_exit = ExitStack()
 
 
@@ -32,91 +33,93 @@ def _prepared(settings: Settings, bundle: Any) -> Settings:
 
 
 class DeviceActor:
+    """A DeviceWorker behind Ray. It touches neither the device nor code of users."""
+
     async def open(
-        self, kind: str, threads: int, seats: int, settings: Settings, bundle: Any, depot: Any
+        self, kind: str, threads: int, count: int, settings: Settings, bundle: Any, build_cache: Any
     ) -> tuple[Device, str, int] | None:
-        """Its device, its name on its machine and its compile width; None if every seat is taken."""
-        context = ray.get_runtime_context()
-        if not (seat := machine.claim_seat(context.get_node_id(), kind, threads, seats)):
+        """Its device, its name on its machine and its compile width; None if all `count` devices there are taken."""
+        context, backend = ray.get_runtime_context(), backend_named(kind)
+        if not (allocation := machine.claim_allocation(context.get_node_id(), backend, threads, count)):
             return None
         if not bundle:  # a cluster's Ray keeps its sweeps apart, but an embedded one knows of no other
-            seat = seat._replace(turns=machine.parts_of(seat))
-        self._depot, self._handle = depot, context.current_actor
-        self._station = DeviceWorker(seat, _prepared(settings, bundle), self._shared_build if depot else None)
-        name = (
-            f"gpu {os.environ['CUDA_VISIBLE_DEVICES']}" if kind == "cuda" else f"cpu {','.join(map(str, seat.cores))}"
-        )
-        return await self._station.identify(), name, len(seat.spare_cores)
+            allocation = allocation._replace(locks=backend.part_names(allocation.cores))
+        self._build_cache, self._handle = build_cache, context.current_actor
+        settings = _prepared(settings, bundle)
+        take_over_process(allocation, settings)
+        self._worker = DeviceWorker(allocation, settings, self._shared_build if build_cache else None)
+        return await self._worker.identify(), backend.display_name(allocation.cores), len(allocation.spare_cores)
 
     async def run(self, job: Any) -> Any:
-        return await self._station.run(job)
+        return await self._worker.run(job)
 
-    async def build(self, recipe: Recipe) -> Any:
-        return await self._station.builders.build(recipe)
+    async def build(self, recipe: Recipe) -> Built:
+        return await self._worker.compile_pool.build(recipe)
 
     async def ping(self) -> None:
         pass
 
     async def close(self) -> None:
-        self._station.close()
+        self._worker.close()
 
-    async def _shared_build(self, recipe: Recipe) -> Any:
-        if isinstance(recipe, Program):
-            try:
-                return await self._depot.build.remote(recipe, self._handle)
-            except ray.exceptions.RayError:
-                pass
+    async def _shared_build(self, recipe: Recipe) -> Built:
+        if recipe.travels:
+            with suppress(ray.exceptions.RayError):
+                return await self._build_cache.build.remote(recipe, self._handle)
         return await self.build(recipe)
 
 
 class CompileNodeActor:
-    """Compiles cubins on a machine without a GPU."""
+    """Compiles for accelerators on a machine that has none."""
 
     async def open(self, settings: Settings, bundle: Any) -> int:
         cores = tuple(os.sched_getaffinity(0))
         start_forkserver(())
-        self._builders = CompilePool(cores, len(cores), machine.memory_share(len(cores)), _prepared(settings, bundle))
+        allocation = Allocation(HOST, cores, (), machine.memory_share(len(cores)))
+        self._pool = CompilePool(allocation, len(cores), _prepared(settings, bundle))
         return len(cores)
 
-    async def build(self, recipe: Recipe) -> Any:
-        return await self._builders.build(recipe)
+    async def build(self, recipe: Recipe) -> Built:
+        return await self._pool.build(recipe)
 
 
 class BuildCacheActor:
-    """Has each program built once: by a lender with a free core, else by the station that asks first."""
+    """Has each program built once: by a compile node with a free core, else by the worker that asks first."""
 
     def __init__(self) -> None:
         self._results: dict[str, asyncio.Future] = {}
-        self._free_cores: list[Any] = []  # a lender for each
+        self._free_cores: list[Any] = []  # a compile node for each
         self._bytes = 0
 
-    async def add_lender(self, lender: Any, cores: int) -> None:
-        self._free_cores += [lender] * cores
+    async def add_compile_node(self, node: Any, cores: int) -> None:
+        self._free_cores += [node] * cores
 
-    async def build(self, program: Program, asker: Any) -> Any:
-        if program.digest not in self._results:
-            self._results[program.digest] = asyncio.ensure_future(self._build(program, asker))
-        return await self._results[program.digest]
+    async def build(self, recipe: Recipe, asker: Any) -> Built:
+        if recipe.digest not in self._results:
+            self._results[recipe.digest] = asyncio.ensure_future(self._build(recipe, asker))
+        return await self._results[recipe.digest]
 
-    async def _build(self, program: Program, asker: Any) -> Any:
+    async def _build(self, recipe: Recipe, asker: Any) -> Built:
         try:
-            result = await self._lent_build(program) or await asker.build.remote(program)
+            result = await self._built_elsewhere(recipe) or await asker.build.remote(recipe)
         except ray.exceptions.RayError:
-            del self._results[program.digest]
+            del self._results[recipe.digest]
             raise
-        self._bytes += len(result.image) if isinstance(result, Binary) else 0
-        if self._bytes > _DEPOT_BYTES:
-            self._results, self._bytes = {d: future for d, future in self._results.items() if not future.done()}, 0
+        if isinstance(result, Binary):
+            self._bytes += len(result.image)
+        if self._bytes > _KEPT_BYTES:
+            self._results = {digest: future for digest, future in self._results.items() if not future.done()}
+            self._bytes = 0
         return result
 
-    async def _lent_build(self, program: Program) -> Binary | None:
-        """An error may be the lender's own, so only a binary counts."""
-        if not (program.is_cuda and self._free_cores):
+    async def _built_elsewhere(self, recipe: Recipe) -> Binary | None:
+        """An error may be the compile node's own, so only a binary counts."""
+        if not (recipe.cross_compiles and self._free_cores):
             return None
-        lender = self._free_cores.pop(0)
+        node = self._free_cores.pop(0)
         try:
-            result = await lender.build.remote(program)
+            result = await node.build.remote(recipe)
         except ray.exceptions.RayError:
             return None
-        self._free_cores.append(lender)
+        self._free_cores.append(node)
         return result if isinstance(result, Binary) else None

@@ -9,10 +9,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from cubefarm.declare.declaration import Declaration
 from cubefarm.declare.fingerprint.files import CODE_SUFFIXES
 from cubefarm.declare.project import import_roots, source_files
 from cubefarm.errors import BadInput
-from cubefarm.runtime.tunable_set import TunableSet
 from cubefarm.util.files import write_whole
 from cubefarm.worker.settings import Settings
 from cubejit import binaries
@@ -30,7 +30,7 @@ class Bundle(NamedTuple):
     roots: tuple[str, ...]  # of the modules among them
 
     @classmethod
-    def of(cls, sets: Iterable[TunableSet], settings: Settings) -> "Bundle":
+    def of(cls, sets: Iterable[Declaration], settings: Settings) -> "Bundle":
         modules, named = source_files(sets)
         base = [path for folder in settings.base_folders for path in Path(folder).rglob("*") if path.is_file()]
         base_modules = {path for path in base if path.suffix == ".py"}

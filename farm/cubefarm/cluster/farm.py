@@ -1,75 +1,124 @@
 """Where a sweep runs: on this machine through an embedded Ray, or on a cluster."""
 
 import asyncio
-import ctypes
+import os
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Collection, Iterable
+from contextlib import ExitStack
 from functools import cached_property, partial
+from importlib.util import find_spec
 
+from threadpoolctl import threadpool_limits
+
+from cubefarm.backends import backend_named, preferred_backend
+from cubefarm.backends.arrays.describe import ON_HOST
+from cubefarm.backends.base import Backend
 from cubefarm.backends.device import Device
-from cubefarm.cluster import node as site
+from cubefarm.calls.spec import Call
 from cubefarm.cluster.bundle import Bundle
+from cubefarm.cluster.node import NodeInfo, survey
 from cubefarm.cluster.ray_setup import cluster_ray, embedded_ray
-from cubefarm.runtime.tunable_set import TunableSet
+from cubefarm.compilers import imported_compilers
+from cubefarm.declare.declaration import Declaration
+from cubefarm.measure.inputs import libraries_of
 from cubefarm.worker import machine
 from cubefarm.worker.protocol import WorkerSource
 from cubefarm.worker.settings import Settings
+from cubejit import MissingToolchain
+from cubejit.cpu import host
 
-_SLOW_IMPORTS = ("cupy", "torch", "triton", "scipy", "ml_dtypes")  # none of them initialises CUDA
+_SLOW_IMPORTS = ("scipy", "ml_dtypes")
 
 
-class Farm:
-    def __init__(self, kind: str | None, threads: int, address: str | None) -> None:
-        self._kind, self._threads, self._address = kind, threads, address
-        self._local = None if address else site.survey(kind or ("cuda" if machine.has_gpu() else "cpu"), threads)
+class Farm(ExitStack):
+    """The devices of one kind. Ray starts, or is joined, when it is first needed, and ends with the `with` block."""
 
-    @property
-    def known_devices(self) -> list[Device]:
-        """Those known without starting Ray."""
-        return self._local.devices if self._local else []
+    def __init__(self, kind: str | None, address: str | None, sets: dict[str, Declaration], settings: Settings) -> None:
+        """`sets` are by the names that calls give them."""
+        super().__init__()
+        self._kind, self._address, self._sets, self._settings = kind, address, sets, settings
+        self._local: dict[int, NodeInfo] = {}  # by threads
+        self._is_running = False
 
     @cached_property
-    def room(self) -> int:
+    def backend(self) -> Backend:
+        if self._kind:
+            return backend_named(self._kind)
+        if not self._address:
+            return preferred_backend()
+        self._start()
+        from cubefarm.cluster.fleet import cluster_backend
+
+        return cluster_backend()
+
+    def known_devices(self, threads: int) -> list[Device]:
+        """Those known without Ray, so none of a cluster's."""
+        return [] if self._address else self._this_machine(threads).devices
+
+    def room(self, threads: int) -> int:
         """For a call's arrays, on a known device."""
-        return machine.room(self.known_devices[0].kind, len(self.known_devices))
+        return self.backend.room(machine.memory_share(len(self.known_devices(threads))))
 
-    def devices(self) -> dict[str, list[Device]]:
+    def core_counts(self) -> list[int]:
+        """How many threads an application would have on each of its machines."""
+        if not self._address:
+            return [host.available_threads()]
+        self._start()
+        from cubefarm.cluster.fleet import cluster_core_counts
+
+        return cluster_core_counts()
+
+    def devices(self, threads: int) -> dict[str, list[Device]]:
         """By machine."""
-        if self._local:
-            return {"this machine": self._local.devices}
-        with cluster_ray(str(self._address)):
-            from cubefarm.cluster.fleet import Fleet, cluster_has_gpu
+        if not self._address:
+            return {"this machine": self.known_devices(threads)}
+        self._start()
+        from cubefarm.cluster.fleet import Fleet
 
-            fleet = Fleet(self._kind or ("cuda" if cluster_has_gpu() else "cpu"), self._threads, Settings(()))
-            return asyncio.run(fleet.devices(partial(print, file=sys.stderr)))
+        return asyncio.run(Fleet(self.backend, threads, self._settings).devices(partial(print, file=sys.stderr)))
 
-    @contextmanager
-    def running(self, sets: list[TunableSet], settings: Settings) -> Iterator[WorkerSource]:
-        _use_one_blas_thread()
-        if self._local:
-            kind, count = self._local.devices[0].kind, len(self._local.devices)
-            with embedded_ray(cpus=count * self._threads, gpus=count * (kind == "cuda")):
-                from cubefarm.cluster.fleet import Fleet  # Ray reads its settings when it is imported
+    def workers(self, threads: int, calls: Iterable[Call]) -> WorkerSource:
+        """Of this many threads each, ready for these calls."""
+        libraries = {name for call in calls for name in libraries_of(call, self._sets[call.op], self.backend)}
+        settings = self._settings._replace(
+            preload=self._slow_imports({name.removesuffix(ON_HOST) for name in libraries})
+        )
+        self._start()
+        from cubefarm.cluster.fleet import Fleet  # Ray reads its settings when it is imported
 
-                yield partial(
-                    Fleet(kind, self._threads, _preloading(settings, sets, kind)).supply_local, local=self._local
-                )
+        if self._address:
+            return Fleet(self.backend, threads, settings, self._bundle).supply_cluster
+        return partial(Fleet(self.backend, threads, settings).supply_local, local=self._this_machine(threads))
+
+    @cached_property
+    def _bundle(self) -> Bundle:
+        return Bundle.of(self._sets.values(), self._settings)
+
+    def _this_machine(self, threads: int) -> NodeInfo:
+        if threads not in self._local:
+            self._local[threads] = survey(self.backend.kind, threads)
+        return self._local[threads]
+
+    def _slow_imports(self, libraries: Collection[str]) -> tuple[str, ...]:
+        for name in libraries:
+            if not (self._address or find_spec(name)):
+                extra = f": cubefarm's {self.backend.kind} extra has it" if name == self.backend.library else ""
+                raise MissingToolchain(f"{name} was not found, and a call needs its arrays{extra}")
+        of_compilers = [name for compiler in imported_compilers() for name in compiler.preload]
+        return tuple(
+            dict.fromkeys([*libraries, *of_compilers, *(name for name in _SLOW_IMPORTS if name in sys.modules)])
+        )
+
+    def _start(self) -> None:
+        if self._is_running:
+            return
+        self._is_running = True
+        # After each of the search's small products, OpenBLAS's other threads would spin on the cores that time.
+        self.enter_context(threadpool_limits(1, "blas"))
+        if self._address:
+            self.enter_context(cluster_ray(self._address))
+        elif self.backend.runs_on_cores:
+            self.enter_context(embedded_ray(cpus=len(os.sched_getaffinity(0)), gpus=0))
         else:
-            bundle = Bundle.of(sets, settings)
-            with cluster_ray(str(self._address)):
-                from cubefarm.cluster.fleet import Fleet, cluster_has_gpu
-
-                kind = self._kind or ("cuda" if cluster_has_gpu() else "cpu")
-                yield Fleet(kind, self._threads, _preloading(settings, sets, kind), bundle).supply_cluster
-
-
-def _preloading(settings: Settings, sets: list[TunableSet], kind: str) -> Settings:
-    wanted = {*sys.modules, *(tunables.arrays for tunables in sets), "cupy" if kind == "cuda" else None}
-    return settings._replace(preload=tuple(name for name in _SLOW_IMPORTS if name in wanted))
-
-
-def _use_one_blas_thread() -> None:
-    """After each of the search's small products, OpenBLAS's other threads would spin on the cores that time."""
-    with suppress(AttributeError):  # only NumPy's wheels have this OpenBLAS
-        ctypes.CDLL(sys.modules["numpy._core._multiarray_umath"].__file__).scipy_openblas_set_num_threads64_(1)
+            count = len(self._this_machine(1).devices)
+            self.enter_context(embedded_ray(cpus=count, gpus=count))

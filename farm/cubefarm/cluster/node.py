@@ -3,22 +3,21 @@
 from collections import Counter
 from typing import NamedTuple
 
+from cubefarm.backends import backend_named
 from cubefarm.backends.device import Device
 from cubefarm.declare.fingerprint.files import OURS, package_digest
-from cubefarm.worker import machine
-from cubejit import binaries
 
 
 class NodeInfo(NamedTuple):
-    devices: list[Device]  # a seat for each
+    devices: list[Device]
     compiler: str
     code: str
 
 
 def survey(kind: str, threads: int, has_devices: bool = True) -> NodeInfo:
     """Raises MissingToolchain, or BadInput."""
-    devices = machine.devices(kind, threads) if has_devices else []
-    return NodeInfo(devices, binaries.toolchain(kind == "cuda").version(), code_digest())
+    backend = backend_named(kind)
+    return NodeInfo(backend.devices(threads) if has_devices else [], backend.compiler_version(), code_digest())
 
 
 def code_digest() -> str:
@@ -26,11 +25,11 @@ def code_digest() -> str:
     return " ".join(map(package_digest, sorted(OURS)))
 
 
-def odd_compilers(sites: dict[str, NodeInfo]) -> dict[str, str]:
+def odd_compilers(nodes: dict[str, NodeInfo]) -> dict[str, str]:
     """A notice for each machine whose compiler is not the commonest."""
-    usual = next((compiler for compiler, _ in Counter(s.compiler for s in sites.values()).most_common(1)), None)
+    usual = next((compiler for compiler, _ in Counter(node.compiler for node in nodes.values()).most_common(1)), None)
     return {
-        name: f"{name} compiles with {site.compiler}, and the rest with {usual}"
-        for name, site in sites.items()
-        if site.compiler != usual
+        name: f"{name} compiles with {node.compiler}, and the rest with {usual}"
+        for name, node in nodes.items()
+        if node.compiler != usual
     }

@@ -1,72 +1,83 @@
-"""Keeps compilers out of the process that times, and watches what it launches."""
+"""Keeps compilers out of the process that times, and notes the programs that it launches."""
 
-from collections.abc import Callable, Iterator, Sequence
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Protocol
 
-from cubefarm.calls.spec import ArraySpec, leaves
-from cubejit import CompileError, arrays, binaries, observers
-from cubejit.program import Binary, Program, digest_of
+from cubejit import CompileError
+from cubejit.program import Binary
 
-Recipe = Program | Callable[[], None]  # a callable fills the cache of another compiler on this machine
+Built = Binary | CompileError | None  # None if the recipe left its result in the compiler's own cache
+
+
+class Recipe(Protocol):
+    """One compile, which can be sent to another process."""
+
+    @property
+    def digest(self) -> str: ...
+
+    @property
+    def travels(self) -> bool:
+        """Whether `build` returns the binary, so that one machine can build for its like."""
+
+    @property
+    def cross_compiles(self) -> bool:
+        """Whether any machine can build it."""
+
+    def build(self) -> Binary | None:
+        """Raises CompileError."""
 
 
 class BuildNeeded(BaseException):
     """Abandons a run at its first missing binary. Not an Exception, so that no variant catches it."""
 
-    def __init__(self, digest: str, recipe: Recipe) -> None:
-        super().__init__(digest, recipe)
-        self.digest, self.recipe = digest, recipe
+    def __init__(self, recipe: Recipe) -> None:
+        super().__init__(recipe)
+        self.recipe = recipe
 
 
 class CompileTimeout(CompileError):
     pass
 
 
-class Builds(observers.Observer):
-    allows_simulation = False
+@dataclass
+class Trace:
+    """The programs that a run used."""
+
+    binaries: dict[str, Callable[[], Binary]] = field(default_factory=dict)  # by the program's digest
+    loaded_at: float | None = None  # when the last of them was first launched, by perf_counter
+
+
+class Builds:
+    """The timing process's side of compiling. The adapters call `require` and `note`."""
 
     def __init__(self) -> None:
-        self._results: dict[str, Any] = {}  # a binary or a CompileError, by digest
-        self._images: dict[str, str] = {}
+        self._results: dict[str, Built] = {}
+        self.trace: Trace | None = None
 
-    def take_over(self) -> None:
-        observers.current = self
-
-    def provide(self, digest: str, result: Any) -> None:
+    def provide(self, digest: str, result: Built) -> None:
         self._results[digest] = result
 
-    def require(self, digest: str, recipe: Recipe) -> None:
+    def require(self, recipe: Recipe) -> Binary | None:
         """Returns once the recipe has been built in another process."""
-        if digest not in self._results:
-            raise BuildNeeded(digest, recipe)
-        if isinstance(self._results[digest], CompileError):
-            raise self._results[digest]
+        if recipe.digest not in self._results:
+            raise BuildNeeded(recipe)
+        if isinstance(result := self._results[recipe.digest], CompileError):
+            raise result
+        return result
+
+    def note(self, digest: str, binary: Callable[[], Binary]) -> None:
+        """The run uses this program, so a choice must ship it."""
+        if self.trace and digest not in self.trace.binaries:
+            self.trace.binaries[digest] = binary
+            self.trace.loaded_at = time.perf_counter()
 
     @contextmanager
-    def tracing(self, run_launches: bool) -> Iterator[list[tuple[Program, tuple]]]:
-        """Yields the launches made: each program, and all else that decides its time."""
-        launches: list[tuple[Program, tuple]] = []
-
-        def note(program: Program, geometry: tuple, args: Sequence) -> bool:
-            if run_launches:
-                launches.append((program, ()))
-            else:
-                described = tuple(ArraySpec.of(a) if arrays.library(a) else repr(a) for a in leaves(tuple(args)))
-                launches.append((program, (self._image_digest(program), geometry, described)))
-            return run_launches
-
-        self.launch = note  # type: ignore[method-assign, assignment]
+    def tracing(self) -> Iterator[Trace]:
+        outer, self.trace = self.trace, Trace()
         try:
-            yield launches
+            yield self.trace
         finally:
-            del self.launch
-
-    def _image_digest(self, program: Program) -> str:
-        if program.digest not in self._images:
-            self._images[program.digest] = digest_of(binaries.binary_for(program).image)
-        return self._images[program.digest]
-
-    def build(self, program: Program) -> Binary:
-        self.require(program.digest, program)
-        return self._results[program.digest]
+            self.trace = outer

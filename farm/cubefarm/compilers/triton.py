@@ -4,37 +4,46 @@ import io
 import pickle
 import sys
 from contextlib import suppress
-from functools import partial
 from importlib import import_module
-from typing import Any
+from typing import Any, NamedTuple
 
+from cubefarm.compilers.base import Compiler
 from cubefarm.compilers.builds import Builds
-from cubejit import CompileError
+from cubejit import CompileError, Unsupported
 from cubejit.program import digest_of
 
 
-def take_over(builds: Builds) -> None:
-    """Wraps the compiler itself: with a `jit_cache_hook` set, Triton fails on kernels that take a function."""
-    compiler: Any = import_module("triton.compiler")
-    compile_here = compiler.compile
+class TritonRecipe(NamedTuple):
+    digest: str
+    request: bytes
+    travels: bool = False
+    cross_compiles: bool = False
 
-    def compile_elsewhere(source: Any, target: Any = None, options: Any = None, **rest: Any) -> Any:
-        if target and (request := _pickled((source, target, options))):
-            builds.require(digest_of(repr((source.hash(), target, options)).encode()), partial(_compile, request))
-        return compile_here(source, target, options, **rest)
-
-    compiler.compile = compile_elsewhere
-
-
-def exceeds_device(error: BaseException) -> bool:
-    return "triton" in sys.modules and isinstance(error, sys.modules["triton"].OutOfResources)
+    def build(self) -> None:
+        try:
+            import_module("triton").compile(*pickle.loads(self.request))
+        except Exception as error:
+            raise CompileError("\n".join(map(str, filter(None, [error, error.__cause__])))) from None
 
 
-def _compile(request: bytes) -> None:
-    try:
-        import_module("triton").compile(*pickle.loads(request))
-    except Exception as error:
-        raise CompileError("\n".join(map(str, filter(None, [error, error.__cause__])))) from None
+class TritonCompiler(Compiler):
+    def __init__(self) -> None:
+        super().__init__("triton", files=("/triton/compiler/", "/triton/runtime/build.py"), preload=("triton",))
+
+    def divert(self, builds: Builds) -> None:
+        """Wraps the compiler itself: with a `jit_cache_hook` set, Triton fails on kernels that take a function."""
+        compiler: Any = import_module("triton.compiler")
+        compile_here = compiler.compile
+
+        def compile_elsewhere(source: Any, target: Any = None, options: Any = None, **rest: Any) -> Any:
+            if target and (request := _pickled((source, target, options))):
+                builds.require(TritonRecipe(digest_of(repr((source.hash(), target, options)).encode()), request))
+            return compile_here(source, target, options, **rest)
+
+        compiler.compile = compile_elsewhere
+
+    def classify(self, error: BaseException) -> Unsupported | None:
+        return Unsupported(str(error)) if isinstance(error, sys.modules["triton"].OutOfResources) else None
 
 
 def _pickled(request: tuple) -> bytes | None:

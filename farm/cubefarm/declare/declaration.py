@@ -5,14 +5,20 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, Never
 
-from cubefarm.calls.keys import layout_of, stable_text
-from cubefarm.calls.spec import leaves
+from cubefarm.backends.arrays import require_known
+from cubefarm.calls.keys import stable_text
+from cubefarm.declare.binding import Binding
 from cubefarm.declare.tunable import SpaceDescription, Tunable, Variant, refuse_options
-from cubejit import Unsupported, arrays
+from cubejit import Unsupported
+
+MOST_ALIGNMENT = 4096
 
 
 class Declaration:
     """The base of TunableSet. See docs/tuning.md for the options."""
+
+    _binding: Binding | None
+    _fingerprints: dict[str, str]
 
     def __init__(
         self,
@@ -22,13 +28,26 @@ class Declaration:
         compare: Callable | None = None,
         inputs: Callable | None = None,
         arrays: str | None = None,
+        *,
+        alignment: int = 1,
+        any_shape: bool = False,
+        unwraps: bool = False,
         **misspelt: Never,
     ) -> None:
         refuse_options(type(self), misspelt)
-        if arrays not in (None, "numpy", "cupy", "torch"):
-            raise ValueError(f'arrays must be "numpy", "cupy" or "torch", not {arrays!r}')
-        self.name, self.key, self.reference, self.compare, self.inputs = name, key, reference, compare, inputs
+        if arrays is not None:
+            require_known(arrays)
+        if type(alignment) is not int or alignment.bit_count() != 1 or not 0 < alignment <= MOST_ALIGNMENT:
+            raise ValueError(f"alignment must be a power of two up to {MOST_ALIGNMENT} bytes, not {alignment!r}")
+        self.name = name
+        self.key = key
+        self.reference = reference
+        self.compare = compare
+        self.inputs = inputs
         self.arrays = arrays
+        self.alignment = alignment
+        self.any_shape = any_shape
+        self.unwraps = unwraps
         self.tunables: dict[str, Tunable] = {}
         self.module: str = sys._getframe(1).f_globals.get("__name__", "__main__")
         self._changed()
@@ -61,17 +80,33 @@ class Declaration:
         return add if function is None else add(function)
 
     def defaults(self, kind: str) -> list[Variant]:
-        """What an untuned call tries on a "cpu" or "cuda" device, in order."""
-        return [Variant(name, t.default) for name, t in self.tunables.items() if t.device in (None, kind)]
+        """What an untuned call tries on this kind of device, in order."""
+        return [Variant(tunable.name, tunable.default) for tunable in self.tunables_for(kind)]
+
+    def tunables_for(self, kind: str) -> list[Tunable]:
+        return [tunable for tunable in self.tunables.values() if tunable.device in (None, kind)]
+
+    def is_default(self, variant: Variant, kind: str) -> bool:
+        """Whether an untuned call tries this variant first."""
+        first = self.tunables_for(kind)[:1]
+        return bool(first) and first[0].name == variant.tunable and first[0].default == variant.config
+
+    @property
+    def binding(self) -> Binding:
+        if not self._binding:
+            takers = [(tunable.function, tunable.parameter_names()) for tunable in self.tunables.values()]
+            self._binding = Binding([*takers, *((other, []) for other in (self.reference, self.key) if other)])
+        return self._binding
 
     def key_text(self, args: tuple, kwargs: dict[str, Any]) -> str | None:
-        """The key, and the layouts of arrays that are not dense: a choice is verified on its own layouts alone."""
-        if not self.key:
-            return None
-        layouts = [
-            layout_of(leaf.shape, arrays.strides(leaf)) for leaf in leaves((args, kwargs)) if arrays.library(leaf)
-        ]
-        return stable_text(self.key(*args, **kwargs)) + (f" in layouts {'|'.join(layouts)}" if any(layouts) else "")
+        return stable_text(self.key(*args, **kwargs)) if self.key else None
+
+    def fingerprint(self, tunable: str) -> str:
+        if tunable not in self._fingerprints:
+            from cubefarm.declare.fingerprint.reach import reach
+
+            self._fingerprints[tunable] = reach(self, self.tunables[tunable]).fingerprint
+        return self._fingerprints[tunable]
 
     def has(self, variant: Variant) -> bool:
         return variant.tunable in self.tunables and self.tunables[variant.tunable].allows(variant.config)
@@ -81,13 +116,15 @@ class Declaration:
 
     def run_untuned(self, kind: str, /, *args: Any, **kwargs: Any) -> Any:
         """Runs the first default variant that accepts the call."""
-        for variant in self.defaults(kind):
+        for tunable in self.tunables_for(kind):
             with suppress(Unsupported):
-                return self.bound(variant)(*args, **kwargs)
+                return tunable.bound(tunable.default)(*args, **kwargs)
         raise Unsupported(f"no tunable of {self.name} accepts this call")
 
     def _changed(self) -> None:
         """It was made, or given a tunable."""
+        self._binding = None
+        self._fingerprints = {}
 
     def __repr__(self) -> str:
         return f"<TunableSet {self.name}: {', '.join(self.tunables)}>"

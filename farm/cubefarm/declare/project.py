@@ -10,10 +10,10 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from types import ModuleType
 
+from cubefarm.declare.declaration import Declaration
 from cubefarm.declare.fingerprint.files import is_installed
 from cubefarm.declare.fingerprint.reach import reach
 from cubefarm.errors import BadInput, nearest
-from cubefarm.runtime.tunable_set import TunableSet
 
 
 class NoSuchSet(BadInput):
@@ -24,7 +24,7 @@ def search_in(folders: Sequence[str]) -> None:
     sys.path[:0] = folders
 
 
-def find_set(op: str) -> TunableSet:
+def find_set(op: str) -> Declaration:
     module_name, _, attribute = op.rpartition(".")
     try:
         module = importlib.import_module(module_name)
@@ -33,7 +33,7 @@ def find_set(op: str) -> TunableSet:
             raise BadInput(_no_module(str(error.name))) from None
         guard = '; put what it runs under `if __name__ == "__main__":`' if isinstance(error, SystemExit) else ""
         raise BadInput(f"importing {module_name} failed: {explained(error)}{guard}") from None
-    if not isinstance(found := getattr(module, attribute, None), TunableSet):
+    if not isinstance(found := getattr(module, attribute, None), Declaration):
         raise NoSuchSet(f"{module_name} has no TunableSet named {attribute}{_other_sets(module, attribute)}")
     return found
 
@@ -54,7 +54,7 @@ def _no_module(name: str) -> str:
 def _other_sets(module: ModuleType, attribute: str) -> str:
     if attribute in _modules_in(module):
         return f"; that is a module, so name a set in it: {module.__name__}.{attribute}.NAME(...)"
-    if sets := [name for name, value in vars(module).items() if isinstance(value, TunableSet)]:
+    if sets := [name for name, value in vars(module).items() if isinstance(value, Declaration)]:
         return nearest(attribute, sets) or f"; its sets are: {', '.join(sets)}"
     return f"; {getattr(module, '__file__', None) or 'it'} has no sets"
 
@@ -63,7 +63,7 @@ def _modules_in(package: ModuleType | None) -> list[str]:
     return [module.name for module in pkgutil.iter_modules(getattr(package, "__path__", []))]
 
 
-def source_files(sets: Iterable[TunableSet]) -> tuple[set[Path], set[Path]]:
+def source_files(sets: Iterable[Declaration]) -> tuple[set[Path], set[Path]]:
     """The imported modules that are not installed, and the other files that the sets reach."""
     packages = {name for name in list(sys.modules) if "." not in name and name[:2] != "__" and not is_installed(name)}
     files = (
@@ -71,9 +71,7 @@ def source_files(sets: Iterable[TunableSet]) -> tuple[set[Path], set[Path]]:
         for name, module in list(sys.modules.items())
         if name.partition(".")[0] in packages
     )
-    named = {
-        path for tunables in sets for tunable in tunables.tunables.values() for path in reach(tunables, tunable).files
-    }
+    named = {path for op in sets for tunable in op.tunables.values() for path in reach(op, tunable).files}
     return {Path(file).absolute() for file in files if file and Path(file).is_file()}, named
 
 

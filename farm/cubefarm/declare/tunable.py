@@ -5,9 +5,10 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
+from cubefarm.backends import backend_named
 from cubefarm.calls.keys import plain
 from cubefarm.calls.spec import leaves
-from cubefarm.errors import nearest
+from cubefarm.errors import at, nearest
 from cubefarm.space import Config, Space, Where
 from cubejit import Unsupported
 from cubejit.program import digest_of
@@ -27,9 +28,9 @@ class Variant(NamedTuple):
     def identity(self) -> str:
         return repr((self.tunable, sorted(self.config.items())))
 
-    def mark(self, fingerprint: str, apart: bool = False) -> int:
-        """A short name for a fault of this variant of this code. `apart` if it shows only where equal sizes part."""
-        return int(digest_of(f"{self.identity} {fingerprint}{' apart' * apart}".encode())[:12], 16)
+    def fault_id(self, fingerprint: str) -> int:
+        """A short name for this variant of this code, in a list of those that failed."""
+        return int(digest_of(f"{self.identity} {fingerprint}".encode())[:12], 16)
 
     def __str__(self) -> str:
         return self.tunable + "".join(f" {name}={value}" for name, value in self.config.items())
@@ -113,8 +114,8 @@ class Tunable:
     @cached_property
     def default(self) -> Config:
         space = self.space  # first, since it names the objects
-        if self._default and self._default.keys() == set(self._parameter_names()):
-            return self.plain_config({name: self._default[name] for name in self._parameter_names()})
+        if self._default and self._default.keys() == set(self.parameter_names()):
+            return self.plain_config({name: self._default[name] for name in self.parameter_names()})
         if (first := space.first()) is None and not self._default:
             raise ValueError(f"`where` of tunable {self.name} allows no config")
         return (first or {}) | self.plain_config(self._default)
@@ -153,14 +154,14 @@ class Tunable:
     def _real(self, name: str, value: Any) -> Any:
         return self._objects.get((name, repr(value)), value) if self._objects else value
 
-    def _parameter_names(self) -> list[str]:
+    def parameter_names(self) -> list[str]:
         if isinstance(self._described, dict):
             return list(self._described)
         return list(dict.fromkeys(name for config in self._described for name in config))
 
     def _rule(self, where: Callable[..., Any]) -> Where:
         named, takes_any = parameters_of(where)
-        names = [name for name in self._parameter_names() if takes_any or name in named]
+        names = [name for name in self.parameter_names() if takes_any or name in named]
         if not self._objects and set(names) == set(named) and all(p.kind < p.KEYWORD_ONLY for p in named.values()):
             return list(named), where
         return names, lambda *values: where(**{n: self._real(n, v) for n, v in zip(names, values, strict=True)})
@@ -173,11 +174,12 @@ class Tunable:
         return sorted(listed, key=repr) if isinstance(values, (set, frozenset)) else listed
 
     def _check(self) -> None:
-        if self.device not in (None, "cpu", "cuda"):
-            raise ValueError(f'the device of tunable {self.name} must be "cpu" or "cuda", not {self.device!r}')
+        if self.device is not None:
+            with at(f"tunable {self.name}"):
+                backend_named(self.device)
         if isinstance(self._described, list) and {isinstance(c, Mapping) for c in self._described} != {True}:
             raise ValueError(f"the space of tunable {self.name} must be a dict of lists, or a list of dicts")
-        names = self._parameter_names()
+        names = self.parameter_names()
         accepted, takes_any = parameters_of(self.function)
         if not all(map(callable, self._where)):
             raise ValueError(f"`where` of tunable {self.name} must be a function, or a list of functions")

@@ -9,9 +9,9 @@ from typing import Any, get_args, get_origin
 
 import numpy as np
 
-from cubefarm.calls.signature import signature
+from cubefarm.backends.arrays.signature import signature
 from cubefarm.calls.spec import leaves, map_leaves
-from cubefarm.runtime.state import MAX_ROUTES
+from cubefarm.runtime.first_call import MAX_DISPATCHES
 from cubefarm.runtime.tunable_set import TunableSet
 from cubejit.dtypes import LONG_NAMES, dtype_name, numpy_dtype
 
@@ -28,7 +28,7 @@ def torch_op(
     """
     import torch
 
-    if tunables.arrays in ("numpy", "cupy"):
+    if tunables.arrays not in (None, "torch"):
         raise ValueError(f'{tunables.name} has arrays="{tunables.arrays}", and an op would pass it tensors')
     declared = _signatures(tunables, fake)
     parameters = declared[0].parameters
@@ -56,7 +56,7 @@ def torch_op(
             shapes = [[tuple(leaf.shape) for leaf in leaves(each)] for each in (result, empty_results(*args, **kwargs))]
             if shapes[0] != shapes[1]:
                 raise RuntimeError(f"{tunables.name} gave {shapes[0]}, and tiny calls suggest {shapes[1]}: pass fake=")
-            if len(confirmed) >= MAX_ROUTES:
+            if len(confirmed) >= MAX_DISPATCHES:
                 confirmed.clear()
             confirmed.add(seen)
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from cubefarm.store.cache import Entry, StoredChoice
+from cubefarm.store.entries import Entry, StoredChoice
 
 Row = dict[str, Any]
 
@@ -21,6 +21,8 @@ def row_of(entry: Entry) -> Row:
         "threads": entry.device.threads or None,
         "key": entry.key,
         "measured": entry.measured,
+        "searched": entry.searched,
+        "doubtful": entry.doubtful,
         "fallbacks": fallbacks,
     }
 

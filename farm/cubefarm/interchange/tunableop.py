@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from cubefarm.calls.spec import ArraySpec, Call
+from cubefarm.calls.layout import ArraySpec
+from cubefarm.calls.spec import Call
 from cubefarm.errors import BadInput, at, nearest
 from cubefarm.util.files import read_text
 
@@ -79,4 +80,4 @@ def _counterpart(operator_text: str, signature_text: str) -> Call | NoCounterpar
 
 
 def _operand(dtype: str, shape: tuple[int, ...], transposed: bool) -> ArraySpec:
-    return ArraySpec.dense(dtype, shape).usual_layouts(shape)[transposed].normalised()
+    return ArraySpec.dense(dtype, shape).dense_and_transposed()[transposed].normalised()

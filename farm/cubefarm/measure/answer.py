@@ -8,23 +8,27 @@ from typing import Any
 
 import numpy as np
 
-from cubefarm.backends.arrays.memory import flattened, is_float, maths_for, numbers
-from cubefarm.calls.spec import ArraySpec, leaves
+from cubefarm.backends.arrays import is_array, library_for
+from cubefarm.backends.arrays.base import is_float
+from cubefarm.backends.arrays.memory import is_on_host, to_host
+from cubefarm.calls.layout import ArraySpec
+from cubefarm.calls.spec import LITERALS, leaves
 from cubefarm.measure.tolerance import least_step, relative_tolerance
-from cubejit import arrays
 from cubejit.arrays import Array
 from cubejit.dtypes import dtype_name, numpy_dtype
 
-_ELEMENT_SLACK = 4  # the worst of many elements is this much further out than the typical one
+ELEMENT_SLACK = 4  # the worst of many elements is this much further out than the typical one
 _CHUNK = 1 << 15
 FEW_ELEMENTS = 64
 
 
 class Answer:
+    """A reference's result, in any nesting of arrays and scalars. Large arrays are compared where they lie."""
+
     def __init__(self, want: Any, inputs: Sequence[ArraySpec], rtol: float | None, atol: float | None) -> None:
         """With neither `rtol` nor `atol`, the default tolerance applies."""
         self._want = want
-        self.parts = [Part(leaf, inputs, rtol, atol) for leaf in leaves(_as_tree(want)) if _is_numeric(leaf)]
+        self.parts = [Part(leaf, inputs, rtol, atol) for leaf in numeric_leaves(want)]
 
     def difference(self, got: Any) -> str | None:
         """None if it is close enough."""
@@ -42,6 +46,16 @@ class Answer:
             if difference:
                 return f"in result {index + 1}, {difference}" if len(want_leaves) > 1 else difference
         return None
+
+    def fits(self, got: Any) -> bool:
+        """Whether all but its numbers are right. An object, which only the set's `compare` can judge, never fits."""
+        ours, theirs = leaves(_as_tree(got)), leaves(_as_tree(self._want))
+        if list(map(_is_numeric, ours)) != list(map(_is_numeric, theirs)):
+            return False
+        for one, other in zip(ours, theirs, strict=True):
+            if not _is_numeric(one) and (type(one) not in LITERALS or one != other):
+                return False
+        return not any(part.misfit(leaf) for part, leaf in zip(self.parts, numeric_leaves(got), strict=True))
 
     def mostly_nan(self) -> bool:
         return any(2 * part.undefined() > part.size for part in self.parts)
@@ -62,6 +76,8 @@ class Part:
 
     def undefined(self) -> int:
         """How many elements are NaN or overflowed. Minus infinity is what masks hold."""
+        if not is_float(self.dtype):
+            return 0
         return sum(int((~(abs(chunk) < math.inf) & (chunk != -math.inf)).sum()) for chunk in _chunks(self.want))
 
     @cached_property
@@ -70,32 +86,40 @@ class Part:
         plain = _root_mean_square(self.want, math.inf)
         if self.size <= FEW_ELEMENTS or not is_float(self.dtype):
             return plain
-        sample = abs(next(_chunks(self.want[(-1,) * (self.want.ndim - 2)])))
+        sample = abs(to_host(next(_chunks(self.want[(-1,) * (self.want.ndim - 2)]))))
         peak = float(sample.max())
         if (sample == peak).sum() > 1 and 0 < (rest := _root_mean_square(sample, peak)) < peak * 1e-3:
             return _root_mean_square(self.want, peak) or rest
         return plain
 
-    def difference(self, value: Any) -> str | None:
+    def misfit(self, value: Any) -> str | None:
         got = _as_array(value)
         if tuple(got.shape) != tuple(self.want.shape):
             return f"its shape is {tuple(got.shape)}, and the reference's {tuple(self.want.shape)}"
         if not self._may_be(dtype := dtype_name(got.dtype)) and _is_typed(value):
             return f"its type is {dtype}, and the reference's {self.dtype}"
-        rtol, atol, norm_bound = self._tolerances(dtype)
+        return None
+
+    def difference(self, value: Any) -> str | None:
+        if misfit := self.misfit(value):
+            return misfit
+        got = _as_array(value)
+        rtol, atol, norm_bound = self._tolerances(dtype := dtype_name(got.dtype))
         squares, start = 0.0, 0
+        step = min(_chunk_size(got), _chunk_size(self.want))
         with np.errstate(all="ignore"):
-            for ours, theirs in zip(_chunks(got), _chunks(self.want), strict=True):
-                ours = _beside(theirs, ours)
-                errors = _errors(ours, theirs)
-                if not errors.max() <= atol:
+            for ours, theirs in zip(_chunks(got, step), _chunks(self.want, step), strict=True):
+                errors = _quick_errors(ours, theirs)
+                if errors is None or not errors.max() <= atol:  # the host takes a closer look
+                    ours, theirs = to_host(ours), to_host(theirs)
+                    errors = errors_of(ours, theirs)
                     errors[(ours == theirs) | ((ours != ours) & (theirs != theirs))] = 0
                     if (worst := self._worst(errors, theirs, start, rtol, atol)) is not None:
-                        return self._describe(start + worst, ours[worst].item(), theirs[worst].item())
+                        return self.describe(start + worst, ours[worst].item(), theirs[worst].item())
                 if norm_bound:
                     errors /= norm_bound
                     squares += float(errors.dot(errors))
-                start += ours.size
+                start += len(ours)
         if squares > self.size:
             error, allowed = (factor * norm_bound / self._scale() for factor in (math.sqrt(squares / self.size), 1))
             return f"it is off by {error:.2g} of the answer's size, and {allowed:.2g} is allowed for {dtype}"
@@ -124,30 +148,29 @@ class Part:
             return 0.0, 0.0, 0.0
         tolerance = relative_tolerance(floats, self._inputs, tuple(self.want.shape))
         typical = tolerance * self._scale() + least_step(floats)
-        return _ELEMENT_SLACK * tolerance, _ELEMENT_SLACK * typical, typical * (1 + 3 / math.sqrt(self.size))
+        return ELEMENT_SLACK * tolerance, ELEMENT_SLACK * typical, typical * (1 + 3 / math.sqrt(self.size))
 
-    def _worst(self, errors: Array, want: Array, start: int, rtol: float, atol: float) -> int | None:
+    def _worst(self, errors: np.ndarray, want: np.ndarray, start: int, rtol: float, atol: float) -> int | None:
         """The place in a chunk of an element that is too far out."""
-        xp = maths_for(errors)
-        bounds = atol + rtol * xp.nan_to_num(
+        bounds = atol + rtol * np.nan_to_num(
             abs(want.astype(errors.dtype) if want.dtype.kind != "c" else want), posinf=0
         )
-        places = xp.flatnonzero(~(errors <= bounds))
+        places = np.flatnonzero(~(errors <= bounds))
         if len(places) and rtol and self._rtol is None and self.want.ndim > 1:
             # A sum's error follows the size of its terms, which its own row or column shows best.
             rows, columns = self._line_scales
             row, column = divmod(places + start, len(columns))
-            places = places[~(errors[places] <= bounds[places] + rtol * xp.maximum(rows[row], columns[column]))]
+            places = places[~(errors[places] <= bounds[places] + rtol * np.maximum(rows[row], columns[column]))]
         return int(places[0]) if len(places) else None
 
     @cached_property
     def _line_scales(self) -> tuple[Array, Array]:
-        sizes = abs(numbers(self.want)).reshape(-1, self.want.shape[-1])
+        sizes = abs(to_host(self.want)).reshape(-1, self.want.shape[-1])
         sizes[~(sizes < self._scale() * math.sqrt(self.size) * 2)] = 0  # what `scale` left out
         sizes *= sizes
         return sizes.mean(axis=1) ** 0.5, sizes.mean(axis=0) ** 0.5
 
-    def _describe(self, place: int, got: Any, want: Any) -> str:
+    def describe(self, place: int, got: Any, want: Any) -> str:
         index = [int(i) for i in np.unravel_index(place, tuple(self.want.shape))]
         where = f"at {index} " if index else ""
         cause = " (NaN is also what an unwritten output holds)" if got != got else ""
@@ -155,38 +178,55 @@ class Part:
 
 
 def arrays_of(result: Any) -> list[Array]:
-    return list(filter(arrays.library, leaves(_as_tree(result))))
+    return list(filter(is_array, leaves(_as_tree(result))))
 
 
-def _errors(got: Array, want: Array) -> Array:
+def numeric_leaves(result: Any) -> list:
+    return list(filter(_is_numeric, leaves(_as_tree(result))))
+
+
+def errors_of(got: np.ndarray, want: np.ndarray) -> np.ndarray:
     if want.dtype.kind in "iub" and got.dtype.kind in "iub":  # exactly, even past 2**53
-        return (got != want) * maths_for(got).maximum(abs(got.astype(np.float64) - want), 1)
+        return np.where(got != want, np.maximum(abs(got.astype(np.float64) - want), 1), 0)
     return abs(got - want)
+
+
+def _quick_errors(got: Array, want: Array) -> Array | None:
+    """Where the arrays lie, if that takes only operators that every library has."""
+    if type(got) is not type(want):
+        return None
+    if _has_floats(got) and _has_floats(want):
+        return abs(got - want)
+    return np.zeros(1) if got.dtype == want.dtype and not (got != want).any() else None
+
+
+def _has_floats(array: Array) -> bool:
+    return is_float(dtype_name(array.dtype))
 
 
 def _root_mean_square(array: Array, below: float) -> float:
     total, count = 0.0, 0
     with np.errstate(all="ignore"):
         for chunk in _chunks(array):
-            sizes = abs(chunk if chunk.dtype.kind in "fc" else chunk.astype(np.float64))
+            sizes = abs(chunk if _has_floats(chunk) else to_host(chunk).astype(np.float64))
             if not sizes.max() < below:
                 sizes = sizes[sizes < below]
-            if sizes.size and (peak := float(sizes.max())):
+            if len(sizes) and (peak := float(sizes.max())):
                 sizes /= peak
                 total = math.hypot(total, peak * math.sqrt(float(sizes.dot(sizes))))
-            count += sizes.size
+            count += len(sizes)
     return total / math.sqrt(max(count, 1))
 
 
-def _chunks(array: Array) -> Iterator[Array]:
+def _chunk_size(array: Array) -> int:
     """Small enough for the CPU's cache, or large enough to fill a GPU."""
-    elements, step = flattened(array), _CHUNK if arrays.gpu_of(array) is None else _CHUNK << 10
-    return (numbers(elements[start : start + step]) for start in range(0, len(elements), step))
+    return _CHUNK if is_on_host(array) else _CHUNK << 10
 
 
-def _beside(place: Array, array: Array) -> Array:
-    xp = maths_for(place)
-    return array if xp is maths_for(array) else array.get() if xp is np else xp.asarray(array)
+def _chunks(array: Array, step: int = 0) -> Iterator[Array]:
+    library, step = library_for(array), step or _chunk_size(array)
+    elements = library.flattened(array)
+    return (library.numbers(elements[start : start + step]) for start in range(0, len(elements), step))
 
 
 def _as_tree(value: Any) -> Any:
@@ -199,16 +239,16 @@ def _as_tree(value: Any) -> Any:
 
 
 def _as_array(value: Any) -> Array:
-    return value if arrays.library(value) else np.asarray(value)
+    return np.asarray(value) if isinstance(value, np.ndarray) or not is_array(value) else value
 
 
 def _is_typed(value: Any) -> bool:
-    return bool(arrays.library(value)) or isinstance(value, np.generic)
+    return is_array(value) or isinstance(value, np.generic)
 
 
 def _is_numeric(value: Any) -> bool:
-    return bool(arrays.library(value)) or isinstance(value, (bool, int, float, complex, np.generic))
+    return is_array(value) or isinstance(value, (bool, int, float, complex, np.generic))
 
 
 def _brief(value: Any) -> str:
-    return "an array" if arrays.library(value) else repr(value)[:80]
+    return "an array" if is_array(value) else repr(value)[:80]

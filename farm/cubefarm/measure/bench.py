@@ -1,254 +1,295 @@
-"""What a station asks of its timing child. Each method is one short request, which may kill the process."""
+"""The steps of measuring, as they run in the process that times. Each is short, and may kill that process."""
 
 import pickle
 import time
-import zlib
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 from itertools import count
-from typing import Any
+from typing import NamedTuple
 
 from cubefarm.backends.arrays import allocators
-from cubefarm.backends.arrays.memory import synchronize
-from cubefarm.backends.cpu.clock import CpuClock
-from cubefarm.backends.cuda.clock import GpuClock
+from cubefarm.backends.arrays.describe import aliases_among, describe
+from cubefarm.backends.arrays.memory import alignment_of, overlap, packed, unpacked
+from cubefarm.backends.base import Backend
 from cubefarm.backends.device import Device
-from cubefarm.calls.parse import parse_call
-from cubefarm.calls.signature import signature
-from cubefarm.calls.spec import describe, op_in
-from cubefarm.compilers.builds import Builds
-from cubefarm.declare.project import find_set
+from cubefarm.calls.layout import ArraySpec
+from cubefarm.calls.spec import Call, map_leaves
+from cubefarm.compilers.builds import Builds, Trace
+from cubefarm.declare.declaration import Declaration
+from cubefarm.declare.self_timing import reported_times
 from cubefarm.declare.tunable import Variant
-from cubefarm.measure import sampling
+from cubefarm.measure import reuse, sampling
 from cubefarm.measure.case import Case
-from cubefarm.measure.inputs import make_arguments
-from cubefarm.measure.jobs import CallInfo, CaseId, Launched, NotSolved
-from cubefarm.measure.operands import Arguments, Wrong
+from cubefarm.measure.case_store import CaseStore
+from cubefarm.measure.inputs import CaseId, GeneratedInputs, InputSource
+from cubefarm.measure.monitor import Monitor
+from cubefarm.measure.operands import Run
+from cubefarm.measure.probes import Move, ProbeFinder
 from cubefarm.measure.sampling import Timing
-from cubefarm.runtime.tunable_set import TunableSet
+from cubefarm.measure.solution import is_pure_output
 from cubefarm.store.cache import packed_binary
-from cubefarm.worker.deadline import Deadline
-from cubejit import binaries
 
-_KEPT_CASE_BYTES = {"cpu": 128 << 20, "cuda": 4 << 30}
-_KEPT_CASES = 16
-_KEPT_RUNS = 16  # more than a final has. A plan may hold a large workspace
-_MIN_REPEATS, _MAX_REPEATS, _HELD_RESULTS = 2, 100, 3
 _LONG_RUN = 2e-3
+_LEAST_SECONDS = 1e-9
+
+Shipped = dict[str, tuple[str, bytes]]  # by the digest of each program: its binary's digest and stored form
+
+
+class NotSolved(Exception):
+    """A case's right answer must be made first: in a request of its own, so that no variant gets the blame."""
+
+
+class Identity(NamedTuple):
+    """A case as an application would see it, once `inputs` has had its say."""
+
+    call: Call
+    key: str | None
+
+
+class CallInfo(NamedTuple):
+    """What a swept call turns out to be, once its inputs and its answer exist."""
+
+    call: Call  # as an application passes it
+    key: str | None
+    device: Device
+    caches: str
+    reference_seconds: float  # of its first run
+    outputs: tuple[int, ...]  # the places of the arrays that the reference writes
+    free_arrays: list[ArraySpec]  # those whose values a probe may choose
+    aliases: tuple[tuple[int, int], ...]
+    has_overlap: bool
+    least_alignment: int  # that the set asks for, or that the device can be probed at
+
+
+class Trial(NamedTuple):
+    timing: Timing
+    wall_seconds: float  # of a run that reports its own time; else 0
+
+
+class Verified(NamedTuple):
+    """What a variant did while it was found right."""
+
+    binaries: Shipped
+    written: frozenset[int] = frozenset()  # outputs and scratch space
+    alignments: tuple[int, ...] = ()  # of the arrays
+    known_error: float = 0.0  # that the set's own `compare` let through, relative to the answer
 
 
 class Bench:
-    def __init__(self, device: Device, watch: Deadline) -> None:
-        self._device, self._on_gpu, self._watch = device, device.kind == "cuda", watch
-        self._gpu_clock, self._cpu_clock = GpuClock() if self._on_gpu else None, CpuClock()
-        self._cases: dict[CaseId, Case] = {}  # the last used comes last
-        self._launchers: set[tuple[str, str]] = set()  # the ops and tunables seen to launch cubejit kernels
-        self._timed: dict[tuple, tuple[Timing, float]] = {}  # by call and launches, with the time on the host
-        self._warm: set[tuple[CaseId, str]] = set()  # the variants that have run here
-        self._runs: dict[tuple[str, tuple, str], Callable] = {}  # the last used comes last
+    """Runs steps on cases. Every public method but `forget` is a step, for `Session.run`."""
+
+    def __init__(
+        self,
+        backend: Backend,
+        device: Device,
+        find: Callable[[Call], tuple[Declaration, InputSource]],
+        monitor: Monitor,
+        kept_bytes: int,
+    ) -> None:
+        """`find` gives a call's set, and the source of its arguments."""
+        self.backend, self.device, self.monitor, self._find = backend, device, monitor, find
         self.builds = Builds()
+        self._cases = CaseStore(self._new_case, kept_bytes)
 
-    def identify(self) -> Device:
-        return self._device
+    def forget(self) -> None:
+        self._cases.clear()
 
-    def provide(self, digest: str, result: object) -> None:
-        self.builds.provide(digest, result)
+    def identify(self, case_id: CaseId) -> Identity:
+        case = self._cases.case(case_id)
+        args, kwargs = case.operands.args, case.operands.kwargs
+        return Identity(describe(case_id.call.op, args, kwargs), case.op.key_text(args, kwargs))
 
-    def key(self, problem: CaseId) -> str | None:
-        operands = self._case(problem).operands
-        return self._set(problem).key_text(operands.args, operands.kwargs)
-
-    def solve(self, problem: CaseId, oracle: Variant | None, consult_default: bool) -> None:
-        """Makes the inputs and the right answer."""
-        case, tunables = self._case(problem), self._set(problem)
+    def solve(self, case_id: CaseId, stand_in: Variant | None, consult_default: bool) -> None:
+        """Makes the inputs and the right answer. With no reference, a variant stands in for one."""
+        case = self._cases.case(case_id)
         try:
-            if tunables.reference:
-                default = partial(self._consulted, partial(tunables.run_untuned, self._device.kind))
-                case.solve(self._limited(tunables.reference), default if consult_default else None)
-            elif oracle:
-                case.solve(self._limited(self._bound(problem, oracle)))
+            if case.op.reference:
+                default = self._limited(partial(case.op.run_untuned, self.backend.kind))
+                case.solve(self._limited(case.op.reference, is_reference=True), default if consult_default else None)
+            elif stand_in:
+                case.solve(self._limited(self._cases.bound(case, stand_in), is_reference=True))
             case.require_substance()
         except Exception:
-            del self._cases[problem]
+            self._cases.forget(case_id)
             raise
 
-    def facts(self, problem: CaseId) -> CallInfo:
-        case = self._solved(problem)
-        try:
-            arguments = describe(case.operands.args, case.operands.kwargs)
-        except TypeError:  # `inputs` made objects, so an application's calls can only find this one by its key
-            arguments = problem.call
-        return CallInfo(arguments, self.key(problem), self._clock(case).caches)
+    def info(self, case_id: CaseId) -> CallInfo:
+        case = self._solved(case_id)
+        arrays = case.operands.arrays
+        call, key = self.identify(case_id)
+        return CallInfo(
+            call=call,
+            key=key,
+            device=self.device,
+            caches=self.backend.clock(arrays).caches,
+            reference_seconds=case.solution.seconds,
+            outputs=tuple(case.solution.outputs),
+            free_arrays=self._find(case_id.call)[1].free_arrays(case_id.call),
+            aliases=aliases_among(arrays),
+            has_overlap=any(overlap(one, other) for place, one in enumerate(arrays) for other in arrays[:place]),
+            least_alignment=max(case.op.alignment, self.backend.least_probed_alignment),
+        )
 
-    def time_reference(self, problem: CaseId) -> float | None:
-        case, reference = self._solved(problem), self._set(problem).reference
-        first = case.solution.seconds
-        if not reference or case.solution.writes or first > sampling.SLOW_RUN / 3:
-            return first if reference else None
-        return sampling.trial(partial(self._sample, reference, case), first, None).seconds
+    # Timing
 
-    def trial(self, problem: CaseId, variant: Variant, best: float | None, rehearse: bool) -> tuple[Timing, bool]:
-        """Checks and times a variant. Also says whether the time is a twin's."""
-        case, run = self._solved(problem), self._bound(problem, variant)
-        family = op_in(problem.call), variant.tunable
-        launches, host_seconds = self._rehearse(run, case) if rehearse and family in self._launchers else ((), 0.0)
-        if launches and (twin := self._timed.get((problem, launches))):
-            timing, twin_host_seconds = twin
-            if abs(host_seconds - twin_host_seconds) < 0.02 * timing.seconds + 20e-6:
-                case.require_intact()
-                return timing, True
-        with self.builds.tracing(run_launches=True) as launched:
-            try:
-                first = self._check(problem, variant)
-            except Wrong as wrong:
-                wrong.launches = family in self._launchers or bool(launched)
-                raise
-        if launched:
-            self._launchers.add(family)
-        case.operands.warm_up(self._limited(run))
-        # After a rehearsal nothing is left to warm up, and the checked run can stand for a loser's time.
-        decisive = first > _LONG_RUN and sampling.is_clear_loser([first], best) if best else first > sampling.SLOW_RUN
-        if launches and decisive and not self._on_gpu:
-            timing = Timing(first, 0.0)
-        else:
-            timing = sampling.trial(partial(self._sample, run, case), first, best)
-        if launches:
-            self._timed[problem, launches] = timing, host_seconds
-        return timing, False
+    def trial(self, case_id: CaseId, variant: Variant, best: float | None) -> Trial:
+        """Checks and times a variant."""
+        case = self._solved(case_id)
+        function, start = self._cases.bound(case, variant), time.perf_counter()
+        with self.builds.tracing() as trace:
+            checked = case.check(self._limited(function))
+        case.timed.add(variant.identity)
+        if checked.reported_seconds is not None:
+            first = max(checked.reported_seconds, _LEAST_SECONDS)
+            if checked.seconds > sampling.SLOW_RUN:
+                return Trial(Timing(first, 0.0), checked.seconds)
+            return Trial(sampling.trial(partial(self._sample, function, case), first, best), checked.seconds)
+        if trace.loaded_at and self.backend.runs_on_cores:
+            # From its last new launch on, the checked run had nothing to warm up, and so can stand for a long one.
+            seconds = checked.seconds - (trace.loaded_at - start)
+            if seconds > _LONG_RUN and sampling.is_clear_loser([seconds], best):
+                return Trial(Timing(seconds, 0.0), 0.0)
+        case.operands.warm_up(self._limited(function))
+        return Trial(sampling.trial(partial(self._sample, function, case), checked.seconds, best), 0.0)
 
-    def final(
-        self, problem: CaseId, variants: list[Variant], incumbent: int | None, expected: float, allowed: float
+    def rank(
+        self, case_id: CaseId, variants: list[Variant], incumbent: int | None, expected: float, allowed: float
     ) -> list[tuple[int, Timing]]:
-        case, runs = self._solved(problem), [self._bound(problem, variant) for variant in variants]
-        for index, variant in enumerate(variants):
-            self._watch.index = index
-            if (problem, variant.identity) not in self._warm or self._set(problem).tunables[variant.tunable].plans:
-                self._check(problem, variant)
-                case.operands.warm_up(self._limited(runs[index]))
+        """The final: see `sampling.final`."""
+        case = self._solved(case_id)
+        functions = [self._cases.bound(case, variant) for variant in variants]
+        for index, function in enumerate(functions):
+            self.monitor.finalist = index
+            if variants[index].identity not in case.timed or case.op.tunables[variants[index].tunable].plans:
+                case.check(self._limited(function))
+                case.operands.warm_up(self._limited(function))
 
         def sample(index: int, placements: Iterator[int], expected: float) -> float:
-            self._watch.index = index
-            return self._sample(runs[index], case, expected, next(placements))  # the same for all in a round
+            self.monitor.finalist = index
+            return self._sample(functions[index], case, expected, next(placements))  # the same for all in a round
 
-        samplers = [partial(sample, index, count()) for index in range(len(runs))]
+        samplers = [partial(sample, index, count()) for index in range(len(functions))]
         return sampling.final(samplers, incumbent, expected, allowed)
 
-    def answer(self, problem: CaseId) -> bytes | None:
-        case = self._solved(problem)
-        with suppress(pickle.PicklingError, TypeError, AttributeError):
-            return pickle.dumps((case.operands.checksums, case.want))
-        return None
+    def sample(self, case_id: CaseId, variant: Variant, expected: float) -> float:
+        case = self._solved(case_id)
+        return self._sample(self._cases.bound(case, variant), case, expected)
 
-    def difference(self, problem: CaseId, answer: bytes) -> str | None:
-        """From another process's `answer`, if that had the same inputs."""
-        case, (checksums, want) = self._solved(problem), pickle.loads(answer)
-        return case.difference(want) if checksums == case.operands.checksums else None
+    def time_reference(self, case_id: CaseId) -> float | None:
+        case = self._solved(case_id)
+        if not (reference := case.op.reference):
+            return None
+        first = case.solution.seconds
+        if case.is_translated or (
+            self.backend.runs_on_cores and (case.solution.writes or first > sampling.SLOW_RUN / 3)
+        ):
+            return first  # on an accelerator a first run mostly compiles, and so is never used
+        with case.operands.undone():
+            return sampling.trial(partial(self._sample, reference, case, is_reference=True), first, None).seconds
 
-    def shuffle_heap(self, problem: CaseId) -> None:
+    def shuffle_heap(self, case_id: CaseId) -> None:
         allocators.shuffle_heap()
 
-    def sample(self, problem: CaseId, variant: Variant, expected: float) -> float:
-        return self._sample(self._bound(problem, variant), self._solved(problem), expected)
+    def first_to_use_threads(self, case_id: CaseId, variants: list[Variant]) -> int | None:
+        case = self._solved(case_id)
+        operands = case.operands
+        runs = [partial(case.op.bound(variant), *operands.args, **operands.kwargs) for variant in variants]
+        with self.monitor.running(runs=2 * len(runs)):
+            return self.backend.first_to_use_threads(runs)
 
-    def verify(self, problem: CaseId, variant: Variant, repeat_seconds: float) -> Launched:
-        """Raises unless the variant is right: once, or run after run for about this long."""
-        start, results = time.perf_counter(), list[Any]()
-        with self.builds.tracing(run_launches=True) as launched:
-            # A new plan shows all that it launches. The repeats use the kept one, which was made on other values.
-            self._solved(problem).check(self._limited(self._set(problem).bound(variant)), results)
-        least = _MIN_REPEATS + self._set(problem).tunables[variant.tunable].plans
-        # In turn with other inputs, if they are at hand: a buffer that outlives a run cannot hold both answers.
-        first = CaseId(problem.call)
-        turns = [first if first in self._cases and self._cases[first].solved else problem, problem]
-        held = _HELD_RESULTS if self._cases[problem].bytes < _KEPT_CASE_BYTES[self._device.kind] else 1
-        for repeat in range(2, _MAX_REPEATS + 1) if repeat_seconds else ():
-            if repeat > least and time.perf_counter() - start > repeat_seconds:
-                break
-            del results[:-held]
-            try:
-                self._check(turns[repeat % 2], variant, results)
-            except Wrong as wrong:
-                raise Wrong(f"it is right at first, but on run {repeat}, {wrong}", wrong.spoiled) from None
-        programs = {program.digest: program for program, _ in launched}
-        packed = {digest: packed_binary(binaries.binary_for(program)) for digest, program in programs.items()}
-        return Launched(packed, any(program.path for program in programs.values()))
+    # Verifying. Each of these raises unless the variant is right.
 
-    def _rehearse(self, run: Callable, case: Case) -> tuple[tuple, float]:
-        """A variant's launches, without running them, and its time on the host. A failure is no outcome."""
-        found: tuple[tuple, float] = (), 0.0
-        with suppress(Exception):
-            for _ in range(2):  # the first loads the binaries
-                case.operands.restore()
-                with self._watch.running(rehearsal=True), self.builds.tracing(run_launches=False) as launches:
-                    start = time.perf_counter()
-                    run(*case.operands.args, **case.operands.kwargs)
-                    found = tuple(details for _, details in launches), time.perf_counter() - start
-        return found
+    def verify(self, case_id: CaseId, variant: Variant, known_error: float = 0.0) -> Verified:
+        """One run, with a new plan, which shows all that it launches."""
+        case = self._solved(case_id)
+        with self.builds.tracing() as trace:
+            checked = case.check(self._limited(case.op.bound(variant)), known_error, measures_error=True)
+        return self._verified(case, trace, checked)
 
-    def _check(self, problem: CaseId, variant: Variant, earlier: list[Any] | None = None) -> float:
-        seconds = self._solved(problem).check(self._limited(self._bound(problem, variant)), earlier)
-        self._warm.add((problem, variant.identity))
-        return seconds
+    def verify_repeatedly(self, case_id: CaseId, variant: Variant, seconds: float) -> Verified:
+        """On fresh inputs, then for about this long with the kept plan, which was made on other values."""
+        case = self._solved(case_id)
+        with self.builds.tracing() as trace:
+            checked = case.sibling.check(self._limited(case.op.bound(variant)), measures_error=True)
+        verified = self._verified(case.sibling, trace, checked)
+        reuse.check_repeatedly(case, self._limited(self._cases.bound(case, variant)), seconds, [checked.result])
+        alignments = zip(verified.alignments, map(alignment_of, case.operands.arrays), strict=False)
+        return verified._replace(alignments=tuple(map(min, alignments)))
 
-    def _consulted(self, default: Callable, /, *args: object, **kwargs: object) -> object:
-        self._watch.index = 1  # tells the station that a crash is not the reference's
-        return self._limited(default)(*args, **kwargs)
+    def verify_refilled(self, case_id: CaseId, variant: Variant, known_error: float) -> Verified:
+        case = self._solved(case_id)
+        reuse.check_refilled(case, self._limited(self._cases.bound(case, variant)))
+        return Verified({})
 
-    def _limited(self, function: Callable) -> Callable:
+    def verify_in_threads(self, case_id: CaseId, variant: Variant, known_error: float) -> Verified:
+        case = self._solved(case_id)
+        function = self._cases.bound(case, variant)
+        case.sibling.check(self._limited(function))  # so that the threads find all built and loaded
+        with self.monitor.running(runs=4):
+            reuse.check_in_threads(case, function)
+        return Verified({})
+
+    # For the choices of a final
+
+    def updated(self, case_id: CaseId) -> tuple[int, ...]:
+        """The places of the outputs that the reference also reads."""
+        case = self._solved(case_id)
+        outputs = case.solution.outputs
+        return tuple(place for place in outputs if not is_pure_output(case.operands, case.reference, place, outputs))
+
+    def ragged_probes(self, case_id: CaseId, key: str, moves: list[Move]) -> list[list[Call]]:
+        finder = self._probe_finder(case_id.call, key)
+        return list(map(finder.ragged, moves))
+
+    def extreme_probes(self, case_id: CaseId, key: str, moves: list[Move], seconds: float) -> list[list[list[Call]]]:
+        return self._probe_finder(case_id.call, key).extremes(moves, seconds)
+
+    # For comparing two revisions
+
+    def answer(self, case_id: CaseId) -> bytes | None:
+        case = self._solved(case_id)
+        with suppress(pickle.PicklingError, TypeError, AttributeError):
+            return pickle.dumps((case.operands.checksums, map_leaves(packed, case.want)))
+        return None
+
+    def difference(self, case_id: CaseId, answer: bytes) -> str | None:
+        """From another process's `answer`, if that had the same inputs."""
+        case, (checksums, want) = self._solved(case_id), pickle.loads(answer)
+        return case.difference(map_leaves(unpacked, want)) if checksums == case.operands.checksums else None
+
+    def _verified(self, case: Case, trace: Trace, checked: Run) -> Verified:
+        binaries = {digest: packed_binary(binary()) for digest, binary in trace.binaries.items()}
+        alignments = tuple(map(alignment_of, case.operands.arrays))
+        return Verified(binaries, frozenset(case.operands.writable), alignments, checked.error)
+
+    def _probe_finder(self, call: Call, key: str) -> ProbeFinder:
+        op = self._find(call)[0]
+        inputs = GeneratedInputs(op, self.backend)
+        return ProbeFinder(call, key, lambda other: op.key_text(*inputs.blank(other)))
+
+    def _limited(self, function: Callable, is_reference: bool = False) -> Callable:
         def run(*args: object, **kwargs: object) -> object:
-            with self._watch.running(), self._watch.imports_aside():
+            with self.monitor.running(is_reference=is_reference):
                 result = function(*args, **kwargs)
-                synchronize(self._on_gpu)
+                self.backend.synchronize()
             return result
 
         return run
 
-    def _sample(self, run: Callable, case: Case, expected: float, placement: int = 0) -> float:
-        with self._watch.running(runs=self._clock(case).runs_a_sample):
-            return max(self._clock(case).sample(run, case.operands, expected, placement), 1e-9)
+    def _sample(
+        self, function: Callable, case: Case, expected: float, placement: int = 0, is_reference: bool = False
+    ) -> float:
+        clock, work = self.backend.clock(case.operands.arrays), case.operands.workload(function)
+        with self.monitor.running(clock.runs_a_sample, is_reference), reported_times() as reports:
+            seconds = clock.sample(work, expected, case.operands.seed + 2 * placement)
+        return max(reports[-1] if reports else seconds, _LEAST_SECONDS)
 
-    def _clock(self, case: Case) -> GpuClock | CpuClock:
-        """With no array on the GPU, the work may all be the host's, which events would not see."""
-        return self._gpu_clock if self._gpu_clock and case.operands.has_gpu_arrays else self._cpu_clock
-
-    def _set(self, problem: CaseId) -> TunableSet:
-        return find_set(op_in(problem.call))
-
-    def _bound(self, problem: CaseId, variant: Variant) -> Callable:
-        """It is kept for like arguments, as in production. So the run that makes its plan is not one that is timed."""
-        operands = self._case(problem).operands
-        use = problem.call, signature((operands.args, operands.kwargs)), variant.identity
-        run = self._runs.pop(use, None) or self._set(problem).bound(variant)
-        if len(self._runs) >= _KEPT_RUNS:
-            del self._runs[next(iter(self._runs))]
-        self._runs[use] = run
-        return run
-
-    def _arguments(self, problem: CaseId, seed: int) -> Arguments:
-        return make_arguments(self._set(problem), parse_call(problem.call), self._on_gpu, seed, problem.is_probe)
-
-    def _solved(self, problem: CaseId) -> Case:
-        if problem not in self._cases or not self._cases[problem].solved:
+    def _solved(self, case_id: CaseId) -> Case:
+        if not self._cases.is_solved(case_id):
             raise NotSolved
-        return self._case(problem)
+        return self._cases.case(case_id)
 
-    def _case(self, problem: CaseId) -> Case:
-        if not (case := self._cases.pop(problem, None)):
-            self._make_room(problem.call)
-            seed = zlib.crc32(problem.call.encode()) + problem.draw
-            case = Case(self._set(problem), partial(self._arguments, problem), seed, self._on_gpu)
-        self._cases[problem] = case
-        return case
-
-    def _make_room(self, call: str) -> None:
-        cases = self._cases
-        while (
-            len(cases) >= _KEPT_CASES
-            or sum(case.bytes for case in cases.values()) > _KEPT_CASE_BYTES[self._device.kind]
-        ):
-            del cases[next(iter(cases))]
-        self._timed = {launch: timed for launch, timed in self._timed.items() if launch[0] in cases}
-        self._warm = {used for used in self._warm if used[0] in cases}
-        calls = {call, *(problem.call for problem in cases)}
-        self._runs = {use: run for use, run in self._runs.items() if use[0] in calls}
+    def _new_case(self, case_id: CaseId) -> Case:
+        op, source = self._find(case_id.call)
+        return Case(op, self.backend, source, case_id)

@@ -1,15 +1,60 @@
-"""A request to a child that got no answer."""
+"""A request that got no answer."""
 
-from cubefarm.measure.jobs import Status
-from cubefarm.worker.deadline import Phase
+from dataclasses import dataclass
+
+from cubefarm.backends.base import Backend
+from cubefarm.compilers import imported_compilers
+from cubefarm.compilers.builds import CompileTimeout
+from cubefarm.declare.project import explained
+from cubefarm.measure.case import NothingToCheck
+from cubefarm.measure.operands import Wrong
+from cubefarm.store.outcomes import Status
+from cubejit import CompileError, MissingToolchain, Unsupported
+
+_MAX_MESSAGE = 8000
 
 
+@dataclass(eq=False)
 class Failure(Exception):
-    """`spoiled` says that the process is dead or no longer to be trusted."""
+    """It crosses from the timing process as data, and the session raises it."""
 
-    def __init__(self, status: Status, message: str, spoiled: bool = False, costly: bool = False) -> None:
-        super().__init__(status, message, spoiled, costly)
-        self.status, self.message, self.spoiled = status, message, spoiled
-        self.costly = costly  # it used up time or memory, so it gets no second chance
-        self.launches = False  # see Wrong
-        self.phase, self.index = Phase.SETUP, 0  # what the child was doing, and to which of the request's variants
+    status: Status
+    message: str
+    needs_restart: bool = False  # the process is dead, or no longer to be trusted
+    is_certain: bool = False  # no earlier variant can be to blame, or a second try would cost too much
+    finalist: int = 0  # which of a final's variants was running
+    in_reference: bool = False  # the reference was running, and no variant
+
+    def __reduce__(self) -> tuple:
+        return type(self), tuple(vars(self).values())
+
+    def __str__(self) -> str:
+        return f"{self.status}: {self.message}"
+
+
+def failure_of(error: BaseException, backend: Backend) -> Failure:
+    """From what a variant, a reference or a check raised."""
+    meanings = (compiler.classify(error) for compiler in imported_compilers())
+    failure = _classified(next(filter(None, meanings), error))
+    failure.message = failure.message.encode(errors="replace")[:_MAX_MESSAGE].decode(errors="ignore")
+    failure.needs_restart |= backend.is_out_of_memory(error)  # earlier variants may hold the memory
+    try:
+        backend.synchronize()
+    except RuntimeError:  # only a new process gets the device back
+        failure.needs_restart = True
+    return failure
+
+
+def _classified(error: BaseException) -> Failure:
+    match error:
+        case Wrong():
+            return Failure(Status.WRONG, str(error), error.needs_restart, error.is_certain)
+        case NothingToCheck():
+            return Failure(Status.WRONG, str(error), is_certain=True)
+        case Unsupported() | MissingToolchain():
+            return Failure(Status.UNSUPPORTED, str(error))
+        case CompileTimeout():
+            return Failure(Status.TIMED_OUT, str(error))
+        case CompileError():
+            return Failure(Status.COMPILE_ERROR, str(error))
+    return Failure(Status.CRASHED, f"it raised {explained(error)}")

@@ -1,122 +1,232 @@
-"""The final of a call: the leaders are ranked on one device, and those to be chosen prove themselves."""
+"""The final of a call: the leaders are ranked on one device, the best are verified, and an entry is made."""
 
+import time
 from dataclasses import replace
+from typing import NamedTuple
 
-from cubefarm.calls.parse import parse_call
 from cubefarm.declare.tunable import Variant
+from cubefarm.measure.bench import Bench, CallInfo, Shipped
 from cubefarm.measure.failure import Failure
-from cubefarm.measure.jobs import CaseId, FinalJob, Job, Launched, Outcome, Report
+from cubefarm.measure.finalists import seconds_of
+from cubefarm.measure.jobs import FinalDone, FinalJob
 from cubefarm.measure.key_check import KeyCheck
-from cubefarm.measure.sampling import Timing
-from cubefarm.store.cache import StoredChoice
-from cubefarm.worker.deadline import SETUP_SECONDS
-from cubefarm.worker.supervisor import RequestContext, Supervisor
+from cubefarm.measure.sampling import SLOW_RUN, Timing
+from cubefarm.measure.session import RequestContext, Session
+from cubefarm.measure.verifier import REPEAT_SECONDS, Verifier
+from cubefarm.store.entries import Entry, StoredChoice
+from cubefarm.store.outcomes import Outcome
 
-_FOR_THE_CALL, _FOR_THE_KEY = 2, 3  # the most choices that an entry keeps
-REPEAT_SECONDS, _OTHERS_REPEAT_SECONDS = 0.05, 0.015  # of looking for a flaky answer, in the winner and the rest
-_ALIGNMENT = 16  # of every generated array
+_FOR_THE_KEY = 3  # the most choices that serve a key
+_FALLBACK_BELOW = 0.005  # seconds of a run, above which a fallback is not worth verifying
+_OTHERS_REPEAT_SECONDS = 0.015
+_TOO_SHORT_FOR_THREADS = 10e-6
+# A final is unclear if the figure of the winner or the default is this wide, or this many times its trial's.
+_UNCLEAR_SPREAD, _UNCLEAR_RATIO, _UNCLEAR_FROM_SECONDS, _FINAL_ATTEMPTS = 0.3, 2.0, 20e-6, 3
 
 
-class Final:
-    def __init__(self, runner: Supervisor, job: Job, terms: FinalJob, errand: RequestContext) -> None:
-        self._runner, self._job, self._terms, self._errand = runner, job, terms, errand
+class Placed(NamedTuple):
+    variant: Variant
+    timing: Timing
+
+
+async def run_final(session: Session, job: FinalJob, context: RequestContext) -> FinalDone:
+    return await _Final(session, job, context, await session.run(context, Bench.info)).run()
+
+
+class _Final:
+    """Goes down the ranking until the call, and then its key, has verified choices."""
+
+    def __init__(self, session: Session, job: FinalJob, context: RequestContext, info: CallInfo) -> None:
+        self._session, self._job, self._context, self._info = session, job, context, info
+        self._default = job.default.variant if job.default and job.default.seconds else None
+        self._verifier = Verifier(session, context, info, job.first_default, self._default)
         self._rejected: list[Outcome] = []
-        self._verified: dict[str, StoredChoice | None] = {}
+        self._choices: dict[str, StoredChoice | None] = {}  # by variant; None for one that was rejected
+        self._written: set[int] = set()
         self._binaries: dict[str, bytes] = {}
         self._notes: list[str] = []
-        self._failed_for_key: list[tuple[Variant, bool]] = []
+        self._failed_for_key: list[Variant] = []
 
-    async def run(self) -> Report:
-        """With no choices if the leader was rejected: the search may have followed it, and must go on."""
-        facts = await self._runner.ask(self._errand, "facts")
-        ranking = await self._ranking()
-        reference_seconds = await self._runner.ask(replace(self._errand, limit=SETUP_SECONDS), "time_reference")
-        reserves = [(outcome.variant, Timing(outcome.seconds or 0, outcome.spread)) for outcome in self._terms.reserves]
-        candidates, leader_stands, kept = ranking + reserves, not self._rejected, 0
-        for variant, timing in candidates:
-            if kept < _FOR_THE_CALL:
-                kept += await self._verify(variant, timing) is not None
-                leader_stands &= kept > 0
-        if not (leader_stands and kept):
-            return Report(tuple(self._rejected), facts, doubtful=not kept)
-        if any(str(array.normalised()) not in facts.arguments for array in parse_call(self._job.call).arrays()):
-            self._notes.append(f"`inputs` changes its arrays, so it serves the arguments ({facts.arguments})")
-        if facts.key is not None:
-            await self._serve_key(candidates, facts.key)
-        verified = filter(None, self._verified.values())
-        choices = tuple(choice for place, choice in enumerate(verified) if place < _FOR_THE_CALL or choice.serves_key)
+    async def run(self) -> FinalDone:
+        ranking, doubtful = await self._clear_ranking()
+        reserves = [
+            Placed(outcome.variant, Timing(seconds_of(outcome), outcome.spread)) for outcome in self._job.reserves
+        ]
+        candidates = ranking[:1] + sorted(ranking[1:] + reserves, key=lambda placed: placed.timing)
+        leader_stands = not self._rejected and await self._choice(candidates[0])
+        if not leader_stands:
+            works = await self._first_verified(candidates)
+            return FinalDone(tuple(self._rejected), None, traps=tuple(self._verifier.traps), device_suspect=not works)
+        winner = candidates[0]
+        if self._session.is_isolated and not self._is_default(winner) and winner.timing.seconds < _FALLBACK_BELOW:
+            await self._first_verified(candidates[1:])
+        for_the_call = set(self._choices)
+        if self._info.key is not None:
+            await self._serve_key(candidates)
+        in_order = filter(None, (self._choices.get(placed.variant.identity) for placed in candidates))
+        choices = [choice for choice in in_order if choice.serves_key or choice.variant.identity in for_the_call]
+        entry = await self._entry(choices, ranking, doubtful)
         binaries = {digest: self._binaries[digest] for choice in choices for digest in choice.binaries.values()}
-        return Report(
-            tuple(self._rejected),
-            facts,
-            choices=choices,
-            binaries=tuple(binaries.items()),
-            notes=tuple(self._notes),
-            failed_for_key=tuple(self._failed_for_key),
-            reference_seconds=reference_seconds,
-            default_seconds=next((time.seconds for variant, time in ranking if variant == self._terms.default), None),
-        )
+        return FinalDone(tuple(self._rejected), entry, binaries, tuple(self._notes))
 
-    async def _ranking(self) -> list[tuple[Variant, Timing]]:
-        finalists = list(self._job.variants)
+    async def _clear_ranking(self) -> tuple[list[Placed], bool]:
+        """And whether it is still unclear. Then the choice that the call had stands, unless it surely lost."""
+        for _ in range(_FINAL_ATTEMPTS):
+            ranking = await self._ranking()
+            reported = [placed for placed in ranking if placed is ranking[0] or placed.variant == self._default]
+            if self._rejected or not any(map(self._is_unclear, reported)):
+                return ranking, False
+        held = next((placed for placed in ranking if placed.variant == self._job.incumbent), ranking[0])
+        best = ranking[0].timing
+        least_held = min(held.timing.seconds * (1 - held.timing.spread), self._trial_seconds(held))
+        if best.seconds * (1 + best.spread) >= least_held:
+            ranking = [held, *(placed for placed in ranking if placed is not held)]
+        return ranking, True
+
+    def _is_unclear(self, placed: Placed) -> bool:
+        seconds, spread = placed.timing
+        far_out = spread > _UNCLEAR_SPREAD or seconds > _UNCLEAR_RATIO * self._trial_seconds(placed)
+        return far_out and seconds > _UNCLEAR_FROM_SECONDS
+
+    def _trial_seconds(self, placed: Placed) -> float:
+        return next(seconds_of(outcome) for outcome in self._job.finalists if outcome.variant == placed.variant)
+
+    async def _ranking(self) -> list[Placed]:
+        job = self._job
+        finalists, best = [outcome.variant for outcome in job.finalists], seconds_of(job.finalists[0])
+        if len(finalists) == 1 and best > SLOW_RUN:  # its trial's time is good enough
+            return [Placed(finalists[0], Timing(best, job.finalists[0].spread))]
         while finalists:
-            incumbent = finalists.index(self._terms.incumbent) if self._terms.incumbent in finalists else None
+            incumbent = finalists.index(job.incumbent) if job.incumbent in finalists else None
+            context = self._context.about(*finalists)
             try:
-                terms = incumbent, self._job.best_seconds, self._terms.seconds
-                places = await self._runner.ask(self._errand, "final", finalists, *terms)
-                return [(finalists[index], timing) for index, timing in places]
+                places = await self._session.run(context, Bench.rank, finalists, incumbent, best, job.seconds)
+                return [Placed(finalists[index], timing) for index, timing in places]
             except Failure as failure:
-                self._reject(finalists.pop(failure.index), failure, "in the final")
+                self._reject(
+                    finalists.pop(failure.finalist), replace(failure, message=f"in the final, {failure.message}")
+                )
         return []
 
-    async def _verify(self, variant: Variant, timing: Timing) -> StoredChoice | None:
-        if variant.identity not in self._verified:
-            seconds = _OTHERS_REPEAT_SECONDS if self._verified else REPEAT_SECONDS
-            self._verified[variant.identity] = None
-            fresh = replace(self._errand, problem=CaseId(self._job.call, draw=1))
-            try:
-                launched = await self._runner.ask(fresh, "verify", variant, seconds, suspect=variant)
-            except Failure as failure:
-                self._reject(variant, failure, "on fresh inputs")
-            else:
-                alignment = _ALIGNMENT if launched.from_source else 1
-                self._verified[variant.identity] = StoredChoice(
-                    *variant, "", *timing, False, self._shipped(launched), alignment
-                )
-        return self._verified[variant.identity]
+    async def _first_verified(self, candidates: list[Placed]) -> bool:
+        for placed in candidates:
+            if await self._choice(placed):
+                return True
+        return False
 
-    async def _serve_key(self, candidates: list[tuple[Variant, Timing]], key: str) -> None:
-        """Goes down the ranking until each relative of the call has a choice that was right on it."""
-        relatives = KeyCheck(self._runner, self._errand, self._job, self._terms, key)
-        general = [(variant, timing) for variant, timing in candidates if variant.tunable not in self._terms.exact]
-        served: set[str] = set()
-        serving = 0
-        for variant, timing in general:
-            if serving == _FOR_THE_KEY or served >= set(relatives.calls):
-                break
-            if not (choice := await self._verify(variant, timing)):
-                continue
+    async def _choice(self, placed: Placed) -> StoredChoice | None:
+        """None if the variant fails its verification."""
+        variant, timing = placed
+        if variant.identity not in self._choices:
+            repeat_seconds = _OTHERS_REPEAT_SECONDS if self._choices else REPEAT_SECONDS
+            self._choices[variant.identity] = None
             try:
-                passed, failure_apart = await relatives.passed_by(variant)
+                evidence = await self._verifier.verify(variant, timing.seconds, repeat_seconds)
             except Failure as failure:
-                self._notes.append(f"{variant} serves no other call: {failure.message}")
-                self._failed_for_key.append((variant, False))
+                self._reject(variant, failure)
+                return None
+            self._written |= evidence.plain.written
+            self._choices[variant.identity] = StoredChoice(
+                *variant,
+                self._job.fingerprints[variant.tunable],
+                *timing,
+                binaries=self._shipped(evidence.binaries),
+                alignments=evidence.alignments,
+                as_default=self._is_default(placed),
+            )
+        return self._choices[variant.identity]
+
+    async def _serve_key(self, candidates: list[Placed]) -> None:
+        """Until a choice leaves nothing of the key to a slower one."""
+        context = self._verifier.probe_context
+        key_check = KeyCheck(self._session, context, self._info, self._default, self._job.same_key_calls)
+        general = [p for p in candidates if p.variant.tunable not in self._job.exact or self._is_default(p)]
+        serving = 0
+        for placed in general:
+            if not (choice := await self._choice(placed)):
                 continue
-            if failure_apart:
-                self._notes.append(f"{variant} serves no call in which its equal sizes differ: {failure_apart}")
-                self._failed_for_key.append((variant, True))
-            if passed.keys() - served:
-                served, serving = served | passed.keys(), serving + 1
-                used = {program: binary for each in passed.values() for program, binary in self._shipped(each).items()}
-                self._verified[variant.identity] = choice._replace(serves_key=True, binaries=used | choice.binaries)
+            if choice.as_default and (not choice.binaries or choice.tunable in self._job.exact):
+                self._choices[choice.variant.identity] = choice._replace(serves_key=True)
+                return
+            try:  # the default needs no evidence, but the other sizes may need other binaries
+                evidence = await key_check.evidence(choice.variant, choice.seconds, quickly=choice.as_default)
+            except Failure as failure:
+                self._notes.append(f"{choice.variant} serves no other call: {failure}")
+                self._failed_for_key.append(choice.variant)
+                continue
+            self._notes += filter(None, [evidence.note])
+            if evidence.passed or choice.as_default:
+                serving += 1
+                self._choices[choice.variant.identity] = choice._replace(
+                    serves_key=True,
+                    binaries=self._shipped(evidence.binaries) | choice.binaries,
+                    coverage=None if choice.as_default else evidence.coverage(self._info.call),
+                )
+            if evidence.is_complete or choice.as_default or serving == _FOR_THE_KEY:
+                break
         if general and not serving:
             self._notes.append(
                 "its choice serves this call alone: no variant was shown right on another call with this key"
             )
 
-    def _shipped(self, launched: Launched) -> dict[str, str]:
-        self._binaries.update(launched.binaries.values())
-        return {program: digest for program, (digest, _) in launched.binaries.items()}
+    async def _entry(self, choices: list[StoredChoice], ranking: list[Placed], doubtful: bool) -> Entry:
+        job, info, run = self._job, self._info, self._session.run
+        if not {array.normalised() for array in job.call.arrays()} <= set(info.call.arrays()):
+            self._notes.append(f"`inputs` changes its arrays, so it serves the arguments ({info.call.arguments})")
+        faulty = [*self._failed_for_key, *job.faulty, *(outcome.variant for outcome in self._rejected)]
+        needs_guards = info.outputs and not all(choice.as_default for choice in choices)
+        uses_threads, default_uses_threads = await self._thread_use(choices)
+        in_final = next((placed.timing.seconds for placed in ranking if placed.variant == self._default), None)
+        return Entry(
+            set_name=job.set_name,
+            device=info.device,
+            arguments=info.call.arguments,
+            key=info.key,
+            call=job.call.text,
+            choices=tuple(choices),
+            default_seconds=in_final,
+            reference_seconds=await run(self._context, Bench.time_reference) if self._session.is_isolated else None,
+            caches=info.caches,
+            measured=time.time(),
+            faulty=tuple(variant.fault_id(job.fingerprints[variant.tunable]) for variant in faulty),
+            form=info.call.form,
+            numbers=info.call.numbers,
+            written=tuple(sorted(self._written)),
+            updated=await run(self._context, Bench.updated) if needs_guards else (),
+            aliases=info.aliases,
+            uses_threads=uses_threads,
+            default_uses_threads=default_uses_threads,
+            searched=job.searched,
+            doubtful=doubtful,
+        )
 
-    def _reject(self, variant: Variant, failure: Failure, when: str) -> None:
-        self._rejected.append(Outcome(*variant, failure.status, message=f"{when}, {failure.message}"))
+    async def _thread_use(self, choices: list[StoredChoice]) -> tuple[bool, bool]:
+        """Whether any tunable's best variant would use more threads than one, and whether the default would."""
+        job = self._job
+        if not self._info.device.threads:
+            return False, False
+        if not self._session.is_isolated or job.first_default.tunable not in job.fingerprints:  # it was skipped
+            return True, True
+        timed = sorted((*job.finalists, *job.reserves), key=seconds_of, reverse=True)
+        if seconds_of(timed[0]) < _TOO_SHORT_FOR_THREADS and not self._binaries:
+            return False, False
+        rejected = [outcome.variant for outcome in self._rejected]
+        leaders = {outcome.tunable: outcome.variant for outcome in timed if outcome.variant not in rejected}
+        wanted = filter(None, [self._default, *(choice.variant for choice in choices), *leaders.values()])
+        variants = list({variant.identity: variant for variant in wanted}.values())
+        try:
+            first = await self._session.run(self._context.about(*variants), Bench.first_to_use_threads, variants)
+        except Failure:
+            first = 0
+        return first is not None, first == 0 and self._default is not None
+
+    def _is_default(self, placed: Placed) -> bool:
+        return placed.variant == self._job.first_default
+
+    def _shipped(self, launched: Shipped) -> dict[str, str]:
+        self._binaries.update(launched.values())
+        return {program: digest for program, (digest, _) in launched.items()}
+
+    def _reject(self, variant: Variant, failure: Failure) -> None:
+        self._choices[variant.identity] = None
+        self._rejected.append(Outcome(*variant, failure.status, message=failure.message))

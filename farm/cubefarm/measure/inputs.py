@@ -1,43 +1,146 @@
-"""Makes the arguments of a call: seeded random arrays, then whatever the set's `inputs` does to them."""
+"""Where the arguments of a case come from. In a sweep they are drawn at random, then given to the set's `inputs`."""
 
-from collections.abc import Callable
-from importlib import import_module
-from typing import Any
+from collections.abc import Callable, Collection
+from functools import lru_cache
+from itertools import cycle
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from cubefarm.backends.arrays.memory import is_float, is_fp8, laid_out
-from cubefarm.calls.spec import ArraySpec, Call, DTypeSpec, ScalarSpec, leaves
+from cubefarm.backends import HOST
+from cubefarm.backends.arrays import library_named
+from cubefarm.backends.arrays.base import ArrayLibrary
+from cubefarm.backends.arrays.describe import ON_HOST, strided_arrays
+from cubefarm.backends.arrays.memory import checksum, placed
+from cubefarm.backends.base import Backend
+from cubefarm.calls.layout import ArraySpec
+from cubefarm.calls.spec import Arguments, Call, DTypeSpec, ScalarSpec, map_leaves
 from cubefarm.declare.declaration import Declaration
 from cubefarm.declare.tunable import parameters_of
-from cubejit import arrays
+from cubefarm.measure import values
+from cubefarm.measure.translation import lenient
+from cubefarm.measure.values import Pattern
 from cubejit.arrays import Array
-from cubejit.dtypes import LONG_NAMES, dtype_name, numpy_dtype
-
-_BLOCK, _POOL = 32_749, 1 << 17
-_INTEGER_RANGE = 100
-_LONG_AXIS, _LOUD = 100_000, 10
+from cubejit.dtypes import numpy_dtype
 
 
-def make_arguments(
-    tunables: Declaration, call: Call, on_gpu: bool, seed: int, is_probe: bool = False
-) -> tuple[tuple, dict[str, Any]]:
-    library = tunables.arrays or ("cupy" if on_gpu else "numpy")
-    rng = np.random.default_rng(seed)
-    made = call.map(lambda leaf: _made(leaf, library, on_gpu, rng))
-    for array in filter(arrays.library, leaves((made.args, made.kwargs))) if is_probe else ():
-        _stress_tail(array)
-    if not tunables.inputs:
-        return made.args, made.kwargs
-    offered = keywords_for_inputs(tunables.inputs, made.kwargs, rng)
-    args = tunables.inputs(*made.args, **offered)
-    args = tuple(args) if isinstance(args, (tuple, list)) else (args,)
-    # A keyword that `inputs` takes is a hint, unless it is one of the tunables' parameters.
-    parameters = list(parameters_of(next(iter(tunables.tunables.values())).function)[0])
-    kwargs = {name: value for name, value in made.kwargs.items() if name not in offered or name in parameters}
-    while len(made.args) < len(args) <= len(parameters) and parameters[len(args) - 1] in kwargs:
-        kwargs[parameters[len(args) - 1]], args = args[-1], args[:-1]  # as the application passes it
-    return args, {name: value for name, value in kwargs.items() if name not in parameters[: len(args)]}
+class CaseId(NamedTuple):
+    """A call, with all else that decides its arguments. Any but the swept call on plain values is a *probe*."""
+
+    call: Call
+    draw: int = 0
+    pattern: Pattern | None = None
+    alignment: int = 0  # if set, each array is moved to memory of its own, with this alignment and no more
+    unset_output: int | None = None  # the place of an array that starts as NaN
+    is_resized: bool = False  # it is another call of the swept one's key
+
+    @property
+    def is_probe(self) -> bool:
+        return self.has_unusual_values or self.is_resized or bool(self.alignment)
+
+    @property
+    def has_unusual_values(self) -> bool:
+        return self.pattern is not None or self.unset_output is not None
+
+
+class InputSource(Protocol):
+    def make(self, case: CaseId, seed: int) -> Arguments:
+        """With the case's call and pattern."""
+
+    def free_arrays(self, call: Call) -> list[ArraySpec]:
+        """Those whose values a probe may choose."""
+
+    @property
+    def is_repeatable(self) -> bool:
+        """Whether equal arguments of `make` are sure to give equal values."""
+
+
+class GeneratedInputs:
+    """Seeded random arrays, as the set's `inputs` leaves them."""
+
+    def __init__(self, op: Declaration, backend: Backend) -> None:
+        self._op, self._backend = op, backend
+        self.is_repeatable = not op.inputs
+        self.free_places = lru_cache(maxsize=16)(self._free_places)
+
+    def make(self, case: CaseId, seed: int) -> Arguments:
+        rng = np.random.default_rng(seed)
+        free = self.free_places(case.call) if case.pattern else ()
+        made = self._drawn(case.call, rng, case.pattern, free)
+        if case.is_resized:
+            for array in strided_arrays(made):
+                values.stress_tail(array)
+        return self._op.binding.canonical(*self._through_inputs(made, rng))
+
+    def free_arrays(self, call: Call) -> list[ArraySpec]:
+        return [call.arrays()[place] for place in self.free_places(call)]
+
+    def blank(self, call: Call) -> Arguments:
+        """Arrays with no values, whose memory is not touched: enough for a key."""
+        args, kwargs = self._made(call, lambda spec, library, kind: library.empty(len(spec.extent()), spec.dtype, kind))
+        return self._op.binding.canonical(args, _without_hints(self._op, kwargs))
+
+    def _free_places(self, call: Call) -> list[int]:
+        """An array that `inputs` changes or replaces has its values stated, and is spared."""
+        if not self._op.inputs:
+            return list(range(len(call.arrays())))
+        rng = np.random.default_rng(0)
+        made = self._drawn(call, rng, None, ())
+        before = list(map(checksum, strided_arrays(made)))
+        after = set(map(checksum, strided_arrays(self._through_inputs(made, rng))))
+        return [place for place, content in enumerate(before) if content in after]
+
+    def _drawn(self, call: Call, rng: np.random.Generator, pattern: Pattern | None, free: Collection[int]) -> Arguments:
+        places = iter(range(len(call.arrays())))
+
+        def draw(spec: ArraySpec, library: ArrayLibrary, kind: str) -> Array:
+            own_pattern = pattern if next(places) in free else None
+            return values.drawn(len(spec.extent()), spec.dtype, library, kind, rng, own_pattern)
+
+        return self._made(call, draw)
+
+    def _made(self, call: Call, flat: Callable[[ArraySpec, ArrayLibrary, str], Array]) -> Arguments:
+        names = libraries_of(call, self._op, self._backend)
+        each_name = cycle(names)
+        first_of = {second: first for first, second in reversed(call.aliases)}
+        arrays: list[Array] = []
+
+        def make(leaf: Any) -> Any:
+            if isinstance(leaf, DTypeSpec):
+                return library_named(names[0].removesuffix(ON_HOST)).dtype(leaf.name)
+            if isinstance(leaf, ScalarSpec):
+                return numpy_dtype(leaf.dtype).type(leaf.value)
+            if not isinstance(leaf, ArraySpec):
+                return leaf
+            name = next(each_name)
+            library = library_named(name.removesuffix(ON_HOST))
+            array = library.laid_out(flat(leaf, library, HOST if name.endswith(ON_HOST) else self._backend.kind), leaf)
+            if len(arrays) in first_of:
+                array = arrays[first_of[len(arrays)]]
+            elif self._op.alignment > library.alignment:
+                array = placed(array, self._op.alignment)
+            arrays.append(array)
+            return array
+
+        return map_leaves(make, (call.args, call.kwargs))
+
+    def _through_inputs(self, made: Arguments, rng: np.random.Generator) -> Arguments:
+        args, kwargs = made
+        if not (inputs := self._op.inputs):
+            return made
+        offered = keywords_for_inputs(inputs, kwargs, rng)
+        result = lenient(inputs, self._op, self._backend)(*args, **offered)
+        new_args = tuple(result) if isinstance(result, (tuple, list)) else (result,)
+        kept, parameters = _without_hints(self._op, kwargs), _parameters(self._op)
+        while len(args) < len(new_args) <= len(parameters) and parameters[len(new_args) - 1] in kept:
+            kept[parameters[len(new_args) - 1]] = new_args[-1]  # it may be one that only a keyword can pass
+            new_args = new_args[:-1]
+        return new_args, {name: value for name, value in kept.items() if name not in parameters[: len(new_args)]}
+
+
+def libraries_of(call: Call, op: Declaration, backend: Backend) -> list[str]:
+    """One for all its arrays, or one for each."""
+    return (call.library or op.arrays or backend.library).split("/")
 
 
 def keywords_for_inputs(inputs: Callable, kwargs: dict[str, Any], rng: np.random.Generator | None) -> dict[str, Any]:
@@ -46,55 +149,11 @@ def keywords_for_inputs(inputs: Callable, kwargs: dict[str, Any], rng: np.random
     return taken | {"rng": rng} if "rng" in named else taken
 
 
-def _stress_tail(array: Array) -> None:
-    """In a very long sum, a few dropped terms of the usual size would hide in the tolerance."""
-    for axis, size in enumerate(array.shape):
-        if size > _LONG_AXIS and is_float(dtype := dtype_name(array.dtype)) and not is_fp8(dtype):
-            array[(slice(None),) * axis + (-1,)] += _LOUD
+def _parameters(op: Declaration) -> list[str]:
+    return list(parameters_of(next(iter(op.tunables.values())).function)[0])
 
 
-def _made(leaf: Any, library: str, on_gpu: bool, rng: np.random.Generator) -> Any:
-    match leaf:
-        case DTypeSpec(name):
-            return _dtype(name, library)
-        case ScalarSpec(dtype, value):
-            return numpy_dtype(dtype).type(value)
-        case ArraySpec():
-            return _array(leaf, library, on_gpu, rng)
-    return leaf
-
-
-def _dtype(name: str, library: str) -> Any:
-    return getattr(import_module("torch"), LONG_NAMES[name]) if library == "torch" else numpy_dtype(name)
-
-
-def _array(spec: ArraySpec, library: str, on_gpu: bool, rng: np.random.Generator) -> Array:
-    count, dtype = len(spec.extent()), _dtype(spec.dtype, library)
-    if library == "cupy" and is_fp8(spec.dtype):  # CuPy cannot convert to it
-        bits = _random(count, spec.dtype, np, rng).astype(dtype).view(np.uint8)
-        return laid_out(import_module("cupy").asarray(bits).view(dtype), spec)
-    drawn = _random(count, spec.dtype, import_module("cupy") if on_gpu and library != "numpy" else np, rng)
-    if library != "torch":
-        return laid_out(drawn.astype(dtype, copy=False), spec)
-    torch = import_module("torch")
-    return laid_out(
-        torch.empty(count, dtype=dtype, device="cuda" if on_gpu else "cpu").copy_(torch.from_dlpack(drawn)), spec
-    )
-
-
-def _random(count: int, dtype: str, xp: Any, rng: np.random.Generator) -> Array:
-    draws = rng if xp is np else xp.random.default_rng(int(rng.integers(2**63)))
-    if dtype[0] == "c":
-        return _random(2 * count, "f32" if dtype == "c64" else "f64", xp, rng).view(numpy_dtype(dtype))
-    if not is_float(dtype):
-        low, high = (0, 2) if dtype == "bool" else (-_INTEGER_RANGE * (dtype[0] == "i"), _INTEGER_RANGE)
-        return draws.integers(0, high - low, count, dtype=np.int32) + low  # CuPy's own sum is unsigned
-    precision = np.float64 if dtype == "f64" else np.float32
-    if xp is not np or count <= 2 * _POOL:
-        return draws.standard_normal(count, dtype=precision)
-    # Ten times quicker than drawing them all. Each block has its own scale, so that values do not repeat.
-    pool, values = rng.standard_normal(_POOL, precision), np.empty(count, precision)
-    for start in range(0, count, _BLOCK):
-        block, offset = values[start : start + _BLOCK], rng.integers(_POOL - _BLOCK)
-        np.multiply(pool[offset : offset + len(block)], rng.uniform(0.95, 1.05) * (-1) ** (start // _BLOCK), out=block)
-    return values
+def _without_hints(op: Declaration, kwargs: dict[str, Any]) -> dict[str, Any]:
+    """A keyword that `inputs` takes is a hint, unless it is one of the first tunable's parameters."""
+    hints = keywords_for_inputs(op.inputs, kwargs, None).keys() - _parameters(op) if op.inputs else ()
+    return {name: value for name, value in kwargs.items() if name not in hints}

@@ -1,74 +1,219 @@
-"""The other calls with a swept call's key, on which its choices are tried."""
+"""How much of its key a variant may serve."""
 
-from dataclasses import replace
+from dataclasses import dataclass, field
+from enum import Enum, auto
 
-from cubefarm.calls.parse import parse_call
+from cubefarm.calls.coverage import Coverage
+from cubefarm.calls.distance import LEAST_LENGTH
+from cubefarm.calls.layout import ArraySpec
+from cubefarm.calls.spec import Call, Number, numbers_in
 from cubefarm.declare.tunable import Variant
+from cubefarm.measure.bench import Bench, CallInfo, Shipped
 from cubefarm.measure.failure import Failure
-from cubefarm.measure.jobs import CaseId, FinalJob, Job, Launched, Status
-from cubefarm.measure.probes import parted_calls, ragged_calls
-from cubefarm.worker.supervisor import RequestContext, Supervisor, Unsolved
+from cubefarm.measure.inputs import CaseId
+from cubefarm.measure.live_inputs import may_hold_indices
+from cubefarm.measure.operands import BIG_BYTES
+from cubefarm.measure.probes import Move, Role, moves_of
+from cubefarm.measure.session import RequestContext, Session, Unsolved
+from cubefarm.store.outcomes import Status
+
+_LARGER_CALL_FACTOR = 8  # of the limit for a run
+
+
+class _Result(Enum):
+    PASSED = auto()
+    REFUSED = auto()  # by the variant
+    INVALID = auto()  # it has another key, `inputs` did not keep its shapes, or the reference refuses it
+
+
+@dataclass
+class KeyEvidence:
+    """What one variant showed on the other calls of a key."""
+
+    passed: list[tuple[Number, ...]] = field(default_factory=list)  # the numbers of each, as an application has them
+    binaries: Shipped = field(default_factory=dict)
+    is_complete: bool = True  # it left nothing of the key to a slower variant
+    note: str | None = None
+
+    def coverage(self, own: Call) -> Coverage:
+        return Coverage.of([own.numbers, *self.passed])
 
 
 class KeyCheck:
-    def __init__(self, runner: Supervisor, errand: RequestContext, job: Job, terms: FinalJob, key: str) -> None:
-        self._runner, self._errand, self._key = runner, errand, key
-        self._oracles, self._default = job.oracles, terms.default
-        call = parse_call(job.call)
-        usual = [*terms.siblings, *ragged_calls(call)]
-        self._parted = [text for text in parted_calls(call) if text not in usual]
-        self.calls = list(dict.fromkeys(usual + self._parted))  # those that turn out to be no relatives are dropped
-        self._refused: set[str] = set()  # by one variant's oracles. The next variant may find an oracle in that one
+    """Tries variants on other calls of one call's key: other swept ones, ragged ones, and its largest and smallest."""
+
+    def __init__(
+        self,
+        session: Session,
+        context: RequestContext,
+        info: CallInfo,
+        default: Variant | None,
+        others: tuple[Call, ...],
+    ) -> None:
+        assert info.key is not None
+        self._session, self._context, self._info, self._key = session, context, info, info.key
+        self._default, self._call = default, context.case.call
+        self._others = [other for other in others if _differs_in_sizes_alone(other, self._call)]
+        self._moves = moves_of(self._call)
+        if not session.is_isolated:  # random indices, a wild length or sizes that part could end the application
+            safe = not any(map(may_hold_indices, self._call.arrays()))
+            self._moves = [move for move in self._moves if safe and self._is_safe(move)]
+        self._ragged: dict[Move, list[Call]] | None = None
+        self._invalid: set[Call] = set()
+        self._refused: set[Call] = set()  # by one variant's stand-ins. The next variant may find a stand-in in that one
         self._draws: dict[str, int] = {}
 
-    async def passed_by(self, variant: Variant) -> tuple[dict[str, Launched], str | None]:
-        """The calls on which the variant is right. Raises Failure if it fails on one, other than by refusing it.
+    async def evidence(self, variant: Variant, seconds: float, quickly: bool = False) -> KeyEvidence:
+        """Raises Failure if the variant fails on another size. `quickly` tries only the nearest sizes."""
+        evidence = KeyEvidence()
+        if self._ragged is None:
+            found = await self._session.run(self._context, Bench.ragged_probes, self._key, self._moves)
+            self._ragged = dict(zip(self._moves, found, strict=True))
+        for other in self._others:
+            await self._attempt(other, variant, evidence)
+        valid = [move for move in self._with_role(Role.GROUP) if await self._try_ragged(move, variant, evidence)]
+        if quickly:
+            return evidence
+        for move in await self._try_parts(variant, evidence):
+            if not any(set(move.positions) & set(other.positions) for other in valid):
+                valid.append(move)
+        seconds = max(seconds, self._info.reference_seconds) if self._session.is_isolated else 0.0
+        await self._try_extremes(valid, variant, seconds, evidence)
+        for move in self._with_role(Role.LITERAL):
+            await self._try_literal(move, variant, seconds, evidence)
+        return evidence
 
-        A failure where equal sizes shrink apart is returned instead: the operation may be meant for squares alone.
-        """
-        passed: dict[str, Launched] = {}
-        for call in list(self.calls):
-            errand = self._errand_for(call, variant)
-            try:
-                if not await self._has_key(errand):
-                    raise Unsolved
-                if errand.oracles or not self._oracles:
-                    passed[call] = await self._runner.ask(errand, "verify", variant, 0, suspect=variant)
-            except Unsolved as error:
-                if not error.refused or call in self._refused:
-                    self.calls.remove(call)
-                self._refused.add(call)
-            except Failure as failure:
-                if failure.status is Status.UNSUPPORTED:
-                    continue
-                cause = f"{failure.status} on {call}: {failure.message}"
-                if call not in self._parted:
-                    raise Failure(failure.status, cause) from None
-                if not await self._breaks_default(errand):
-                    return {other: passed[other] for other in passed if other not in self._parted}, cause
-                self.calls.remove(call)
-        return passed, None
+    def _is_safe(self, move: Move) -> bool:
+        return move.role is Role.GROUP or isinstance(self._call.numbers[move.positions[0]], float)
 
-    def _errand_for(self, call: str, variant: Variant) -> RequestContext:
-        """With no reference, the default variant is one. Where it refuses, no variant may vouch for itself."""
-        if not self._oracles or variant == self._default:
-            return replace(self._errand, problem=CaseId(call, is_probe=True), oracles=list(self._oracles))
-        others = (oracle for oracle in self._oracles if oracle != variant)
-        oracles = sorted(others, key=lambda oracle: oracle.tunable == variant.tunable and oracle != self._default)
-        draw = self._draws.setdefault(variant.identity, len(self._draws) + 1)  # an answer is kept by its problem
-        return replace(self._errand, problem=CaseId(call, draw, is_probe=True), oracles=oracles)
+    def _with_role(self, role: Role) -> list[Move]:
+        return [move for move in self._moves if move.role is role]
 
-    async def _has_key(self, errand: RequestContext) -> bool:
+    async def _try_ragged(self, move: Move, variant: Variant, evidence: KeyEvidence) -> bool:
+        """Whether the move gives valid calls."""
+        assert self._ragged is not None
+        excusable = move.role is not Role.GROUP
+        results = [await self._attempt(call, variant, evidence, excusable) for call in self._ragged[move]]
+        return any(result is not _Result.INVALID for result in results)
+
+    async def _try_parts(self, variant: Variant, evidence: KeyEvidence) -> list[Move]:
+        """The valid ones. A failure here costs only such calls: the operation may be meant for squares alone."""
+        before = len(evidence.passed)
         try:
-            return await self._runner.ask(errand, "key") == self._key
-        except Failure:  # `inputs` or `key` refuses these sizes
-            return False
-
-    async def _breaks_default(self, errand: RequestContext) -> bool:
-        """Then the reference was lenient, and no application makes this call."""
-        try:
-            if self._default:
-                await self._runner.ask(errand, "verify", self._default, 0, suspect=self._default)
+            return [move for move in self._with_role(Role.PART) if await self._try_ragged(move, variant, evidence)]
         except Failure as failure:
-            return failure.status is Status.CRASHED
+            del evidence.passed[before:]
+            evidence.is_complete = False
+            evidence.note = f"{variant} serves no call in which its equal sizes differ: {failure}"
+            return []
+
+    async def _try_literal(self, move: Move, variant: Variant, seconds: float, evidence: KeyEvidence) -> None:
+        """A variant that fails here serves only the value that was swept."""
+        before = len(evidence.passed)
+        try:
+            if await self._try_ragged(move, variant, evidence) and isinstance(
+                self._call.numbers[move.positions[0]], int
+            ):
+                await self._try_extremes([move], variant, seconds, evidence)
+        except Failure as failure:
+            del evidence.passed[before:]
+            evidence.is_complete = False
+            evidence.note = f"{variant} serves no other value than {self._call.numbers[move.positions[0]]}: {failure}"
+
+    async def _try_extremes(self, moves: list[Move], variant: Variant, seconds: float, evidence: KeyEvidence) -> None:
+        if not moves:
+            return
+        for together, *alone in await self._session.run(self._context, Bench.extreme_probes, self._key, moves, seconds):
+            if not await self._passes_one(together, variant, evidence):
+                for calls in alone:
+                    await self._passes_one(calls, variant, evidence)
+
+    async def _passes_one(self, calls: list[Call], variant: Variant, evidence: KeyEvidence) -> bool:
+        for call in calls:
+            if await self._attempt(call, variant, evidence, excusable=True) is _Result.PASSED:
+                return True
         return False
+
+    async def _attempt(self, call: Call, variant: Variant, evidence: KeyEvidence, excusable: bool = False) -> _Result:
+        """An `excusable` probe is dropped if the default variant fails there too: no application makes that call."""
+        context = self._context_for(call, variant)
+        if not (numbers := await self._numbers_if_valid(context)):
+            return _Result.INVALID
+        try:
+            if self._context.stand_ins and not context.stand_ins:
+                return _Result.INVALID
+            verified = await self._session.run(context, Bench.verify, variant)
+        except Unsolved as error:
+            if not error.refused or call in self._refused:
+                self._invalid.add(call)
+            self._refused.add(call)
+            return _Result.INVALID
+        except Failure as failure:
+            if failure.status is Status.UNSUPPORTED:
+                evidence.is_complete = False
+                return _Result.REFUSED
+            if excusable and await self._default_fails(context):
+                self._invalid.add(call)
+                return _Result.INVALID
+            raise Failure(failure.status, f"on {call}, {failure.message}") from None
+        evidence.passed.append(numbers)
+        evidence.binaries |= verified.binaries
+        return _Result.PASSED
+
+    async def _numbers_if_valid(self, context: RequestContext) -> tuple[Number, ...] | None:
+        call, own = context.case.call, self._info.call
+        if call in self._invalid or (not self._session.is_isolated and call.bytes > BIG_BYTES):
+            return None
+        try:
+            seen, key = await self._session.run(context, Bench.identify)
+        except Failure:  # `inputs` or `key` refuses these sizes
+            self._invalid.add(call)
+            return None
+        new_sizes = _sizes(call) - _sizes(self._call)
+        if key != self._key or seen.form != own.form or seen.numbers == own.numbers or not new_sizes <= {*seen.numbers}:
+            self._invalid.add(call)
+            return None
+        return seen.numbers
+
+    def _context_for(self, call: Call, variant: Variant) -> RequestContext:
+        """With no reference, the default variant is one. Where it refuses, no variant may vouch for itself."""
+        stand_ins, draw = list(self._context.stand_ins), 0
+        if stand_ins and variant != self._default:
+            others = (stand_in for stand_in in stand_ins if stand_in != variant)
+            stand_ins = sorted(others, key=lambda other: other.tunable == variant.tunable and other != self._default)
+            draw = self._draws.setdefault(variant.identity, len(self._draws) + 1)  # an answer is kept by its case
+        factor = _LARGER_CALL_FACTOR if call.bytes > self._call.bytes else 1
+        return self._context.about(
+            variant,
+            case=CaseId(call, draw, is_resized=True),
+            stand_ins=stand_ins,
+            limit=factor * self._context.limit,
+            reference_limit=factor * self._context.reference_limit,
+        )
+
+    async def _default_fails(self, context: RequestContext) -> bool:
+        if not self._default:
+            return False
+        try:
+            await self._session.run(context.about(self._default), Bench.verify, self._default)
+        except Failure as failure:
+            return failure.status is not Status.UNSUPPORTED
+        except Unsolved:
+            return True
+        return False
+
+
+def _sizes(call: Call) -> set[int]:
+    return {size for array in call.arrays() for size in array.shape}
+
+
+def _differs_in_sizes_alone(other: Call, call: Call) -> bool:
+    """Between two axes or two flags, there may be values that neither call shows."""
+    if other.form != call.form:
+        return False
+    for theirs, ours in zip(other.leaves, call.leaves, strict=True):
+        if not isinstance(ours, ArraySpec) and theirs != ours:
+            numbers = numbers_in(theirs) + numbers_in(ours)
+            if not all(isinstance(number, int) and number >= LEAST_LENGTH for number in numbers):
+                return False
+    return True

@@ -1,45 +1,60 @@
-"""The arguments of a call, watched: what a run wrote there and beside them, and how to put them back."""
+"""The arguments of a case, watched: what a run wrote there and beside them, and how to put them back."""
 
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
-from cubefarm.backends.arrays import allocators
+from cubefarm.backends.arrays import allocators, imported_libraries, is_array, library_for
+from cubefarm.backends.arrays.base import POISON
+from cubefarm.backends.arrays.describe import strided_arrays
 from cubefarm.backends.arrays.guards import Guards
-from cubefarm.backends.arrays.memory import checksum, copied, movable, span
-from cubefarm.backends.stopwatch import Stopwatch
-from cubefarm.calls.spec import leaves
-from cubejit import arrays
+from cubefarm.backends.arrays.memory import checksum, copied, overwrite, placed, span, spec_of
+from cubefarm.backends.base import Backend, Workload
+from cubefarm.calls.spec import Arguments, map_leaves
+from cubefarm.declare.self_timing import reported_times
+from cubefarm.measure.inputs import CaseId, InputSource
+from cubefarm.measure.process_state import state_kept
+from cubefarm.util.stopwatch import Stopwatch
 from cubejit.arrays import Array
 
-Arguments = tuple[tuple, dict[str, Any]]
+BIG_BYTES = 32 << 20  # an array past this size is made again when it must be restored, and not kept twice
 _POISON_BYTES_A_SECOND = 4e9
 
 
 class Wrong(Exception):
-    """`spoiled` says that the operands, or memory beside them, are no longer as they were."""
+    """A variant's answer or conduct is wrong."""
 
-    def __init__(self, message: str, spoiled: bool = False) -> None:
+    def __init__(self, message: str, needs_restart: bool = False, is_certain: bool = False) -> None:
         super().__init__(message)
-        self.spoiled = spoiled
-        self.launches = False  # then a rehearsal or a wait for a build may have left it with unfilled arrays
+        self.needs_restart = needs_restart  # the operands, or memory beside them, are no longer as they were
+        self.is_certain = is_certain  # no earlier variant can be to blame
+
+
+class Run(NamedTuple):
+    """One guarded run."""
+
+    result: Any
+    seconds: float  # a lower estimate
+    reported_seconds: float | None  # by `cf.report_time`
+    changed_settings: set[str]  # of the process; they have been put back
+    error: float = 0.0  # relative to the answer, where that was measured
 
 
 class Operands:
-    def __init__(self, make: Callable[[int], Arguments], seed: int, on_gpu: bool) -> None:
-        self.seed, self.on_gpu, self._guards = seed, on_gpu, Guards(on_gpu)
-        if not on_gpu:
+    """A case's arguments, between guard bands. An array's *place* is its position among them."""
+
+    def __init__(self, source: InputSource, case: CaseId, seed: int, backend: Backend) -> None:
+        self._source, self._case = source, case
+        self.seed = seed
+        self._on_host = backend.runs_on_cores
+        self._guards = Guards(self._on_host)
+        if self._on_host:
             allocators.place_as(seed + 1)
         with self._guards.watching():
-            self.args, self.kwargs = make(seed)
-        self.arrays = list({id(a): a for a in leaves((self.args, self.kwargs)) if arrays.library(a)}.values())
+            self.args, self.kwargs = self._made()
+        self.arrays = strided_arrays((self.args, self.kwargs))
         self.checksums: list[bytes] = []
-        self.writable: dict[int, Array] = {}  # by place in `arrays`: the first values of those that may be written
-
-    @property
-    def has_gpu_arrays(self) -> bool:
-        return any(arrays.gpu_of(array) is not None for array in self.arrays)
+        self.writable: dict[int, Array] = {}  # by place: the first values of those that may be written
 
     def take_checksums(self) -> None:
         self.checksums = list(map(checksum, self.arrays))
@@ -52,30 +67,56 @@ class Operands:
 
     def restore(self) -> None:
         for place, first in self.writable.items():
-            movable(self.arrays[place])[...] = movable(first)
+            library_for(first).assign(self.arrays[place], first)
+
+    def workload(self, function: Callable) -> Workload:
+        return Workload(function, self.args, self.kwargs, self.restore if self.writable else None)
 
     @contextmanager
     def undone(self) -> Iterator[None]:
-        before = [span(array).copy() for array in self.arrays]
+        """Puts back whatever the block writes. The checksums must have been taken."""
+        kept = {
+            place: copied(span(array))
+            for place, array in enumerate(self.arrays)
+            if spec_of(array).bytes <= BIG_BYTES or not self._source.is_repeatable
+        }
         try:
             yield
         finally:
-            for array, content in zip(self.arrays, before, strict=True):
-                span(array)[:] = content
+            for place, raw in kept.items():
+                overwrite(self.arrays[place], raw)
+            if len(kept) < len(self.arrays) and (changed := self.changed()):
+                again = strided_arrays(self._made())
+                for place in changed:
+                    overwrite(self.arrays[place], span(again[place]))
 
-    def warm_up(self, run: Callable) -> None:
-        """Comes between a guarded run and a timed one: torch.compile compiles again once the guards are off."""
-        if "torch._dynamo" in sys.modules:
+    def warm_up(self, function: Callable) -> None:
+        """Comes between a guarded run and a timed one."""
+
+        def run() -> None:
             self.restore()
-            run(*self.args, **self.kwargs)
+            function(*self.args, **self.kwargs)
 
-    def guarded(self, run: Callable) -> tuple[Any, float]:
-        """The result of one run, and a lower estimate of its time."""
-        guards = Guards(self.on_gpu, keeps_temporaries=True)
+        for library in imported_libraries():
+            library.warm_up(run)
+
+    def guarded(self, function: Callable) -> Run:
+        guards = Guards(self._on_host, keeps_temporaries=True)
         poisoned = guards.bytes_poisoned()
-        with guards.watching(), Stopwatch() as stopwatch:
-            result = run(*self.args, **self.kwargs)
-        seconds = stopwatch.seconds
+        with state_kept() as changed, reported_times() as reports, guards.watching(), Stopwatch() as stopwatch:
+            result = function(*self.args, **self.kwargs)
         if guards.damaged() or self._guards.damaged():
-            raise Wrong("it writes outside an array", spoiled=True)
-        return result, max(seconds - (guards.bytes_poisoned() - poisoned) / _POISON_BYTES_A_SECOND, seconds / 10)
+            raise Wrong("it writes outside an array", needs_restart=True)
+        poisoning = (guards.bytes_poisoned() - poisoned) / _POISON_BYTES_A_SECOND
+        seconds = max(stopwatch.seconds - poisoning, stopwatch.seconds / 10)
+        return Run(result, seconds, reports[-1] if reports else None, changed)
+
+    def _made(self) -> Arguments:
+        case = self._case
+        with state_kept():
+            made = self._source.make(case, self.seed)
+        if case.alignment:
+            made = map_leaves(lambda leaf: placed(leaf, case.alignment) if is_array(leaf) else leaf, made)
+        if case.unset_output is not None:
+            span(strided_arrays(made)[case.unset_output])[:] = POISON
+        return made

@@ -1,71 +1,192 @@
-"""Ragged relatives of a call, on which a choice shows that it may serve the whole key."""
+"""Other calls of a swept call's key, on which a variant shows how much of the key it may serve."""
 
-from collections.abc import Collection, Iterator
-from itertools import combinations, count, islice
-from typing import Any
+from collections.abc import Callable, Collection, Iterator
+from enum import Enum, auto
+from itertools import combinations, islice
+from typing import NamedTuple
 
-from cubefarm.calls.spec import ArraySpec, Call, leaves
+from cubefarm.calls.distance import LEAST_LENGTH
+from cubefarm.calls.keys import anchor
+from cubefarm.calls.layout import ArraySpec
+from cubefarm.calls.spec import Call, Number, numbers_in
 
-Axis = tuple[int, int]  # which of the call's arrays, and which of its axes from the end
-
-_STEPS = (1, 64)
-_MAX_SIZES, _MAX_PARTINGS, _FEW_AXES = 6, 24, 4
-_LEAST_TIED_INTEGER = 9  # a smaller integer that equals a size is more likely an axis or a flag
-
-
-def ragged_calls(call: Call) -> list[str]:
-    """Equal sizes shrink together, by 1 or by 64."""
-    sizes = _axes_by_size(call)
-    return [_shrunk(call, size, step, axes) for step in _STEPS for size, axes in sizes.items() if size > step]
-
-
-def parted_calls(call: Call) -> list[str]:
-    """Sizes that may be equal by chance shrink apart. Most of these are no valid call, which the reference tells.
-
-    Not those that an integer argument equals: a reference may ignore it, and accept a call that makes no sense.
-    """
-    tied = set(filter(_may_be_a_size, leaves((call.args, call.kwargs))))
-    ranks = [len(spec.shape) for spec in call.arrays()]
-    sizes = {size: axes for size, axes in _axes_by_size(call).items() if size not in tied}
-    partings = list(islice(((size, part) for size in sizes for part in _parts(sizes[size], ranks)), _MAX_PARTINGS))
-    return [_shrunk(call, size, step, part) for step in _STEPS for size, part in partings if size > step]
+_MAX_SIZES, _MAX_PARTS, _MAX_LITERALS, _FEW_AXES = 6, 24, 6, 4
+_RAGGED_STEPS = (1, 64)
+_GRANULES = (1, 8, 64)  # a variant that refuses an extreme size may take the nearest multiple of one of these
+_SCALES = (0.06, 17.0)
+# How far a size grows: to the top of its key if that is near, and else as far as stays cheap.
+_NEAR_TOP, _LEAST_GROWTH, _MOST_GROWTH = 8, 2, 4096
+_CHEAP_BYTES, _CHEAP_SECONDS = 1 << 20, 0.02
+_MOST_JOINT_GROWTH = 16  # in bytes
 
 
-def _axes_by_size(call: Call) -> dict[int, list[Axis]]:
-    """Largest first."""
-    found: dict[int, list[Axis]] = {}
-    for place, spec in enumerate(call.arrays()):
-        for axis, size in enumerate(spec.shape, -len(spec.shape)):
-            found.setdefault(size, []).append((place, axis))
-    return dict(sorted(found.items(), reverse=True)[:_MAX_SIZES])
+class Role(Enum):
+    GROUP = auto()  # all the axes of one size, and the integer arguments that equal it
+    PART = auto()  # some of those axes, which may equal the rest by chance
+    LITERAL = auto()  # one number argument
 
 
-def _parts(axes: list[Axis], ranks: list[int]) -> Iterator[frozenset[Axis]]:
+class Move(NamedTuple):
+    """Numbers of a call that a probe changes together."""
+
+    role: Role
+    positions: tuple[int, ...]
+
+
+class _Axis(NamedTuple):
+    position: int  # among the call's numbers
+    from_end: int
+    rank: int  # of its array
+
+
+def moves_of(call: Call) -> list[Move]:
+    """Groups, largest first, then parts, then literals."""
+    axes: dict[Number, list[_Axis]] = {}
+    literals: dict[int, Number] = {}  # by position
+    position = 0
+    for leaf in call.leaves:
+        own = numbers_in(leaf)
+        for index, number in enumerate(own):
+            if isinstance(leaf, ArraySpec):
+                axes.setdefault(number, []).append(_Axis(position + index, index - len(own), len(own)))
+            elif number and (isinstance(number, float) or number >= LEAST_LENGTH):
+                literals[position] = number
+        position += len(own)
+    groups, parts = [], []
+    for size in sorted(filter(None, axes), reverse=True)[:_MAX_SIZES]:
+        tied = [place for place, number in literals.items() if isinstance(number, int) and number == size]
+        groups.append(Move(Role.GROUP, (*(axis.position for axis in axes[size]), *tied)))
+        if not tied:  # a reference may ignore the integer, and accept a call that makes no sense
+            parts += [Move(Role.PART, part) for part in islice(_parts(axes[size]), _MAX_PARTS)]
+    grouped = {position for move in groups for position in move.positions}
+    alone = [Move(Role.LITERAL, (position,)) for position in literals if position not in grouped]
+    return [*groups, *parts[:_MAX_PARTS], *alone[:_MAX_LITERALS]]
+
+
+def _parts(axes: list[_Axis]) -> Iterator[tuple[int, ...]]:
     """All the subsets of a few axes. Of more: those in one position, of one rank, each alone, and all but these."""
-    groups: list[Collection[Axis]] = [
-        *([other for other in axes if other[1] == axis] for _, axis in axes),
-        *([other for other in axes if ranks[other[0]] == ranks[place]] for place, _ in axes),
+    subsets: list[Collection[_Axis]] = [
+        *([other for other in axes if other.from_end == axis.from_end] for axis in axes),
+        *([other for other in axes if other.rank == axis.rank] for axis in axes),
         *combinations(axes, 1),
         *(combinations(axes, 2) if len(axes) <= _FEW_AXES else ()),
     ]
     whole = frozenset(axes)
-    parts = dict.fromkeys(part for group in groups for part in (frozenset(group), whole.difference(group)))
-    return (part for part in parts if part and part != whole)
+    parts = dict.fromkeys(part for subset in subsets for part in (frozenset(subset), whole.difference(subset)))
+    return (tuple(sorted(axis.position for axis in part)) for part in parts if part and part != whole)
 
 
-def _may_be_a_size(leaf: Any) -> bool:
-    return type(leaf) is int and leaf >= _LEAST_TIED_INTEGER
+class ProbeFinder:
+    """Finds calls that have a swept call's key and form, by asking the key about arrays with no values."""
 
+    def __init__(self, call: Call, key: str, key_of: Callable[[Call], str | None]) -> None:
+        self._call, self._key, self._key_of = call, key, key_of
+        self._can_ask = self._gives_key(call)  # else the key needs what `inputs` makes, and the usual one is assumed
 
-def _shrunk(call: Call, old: int, step: int, axes: Collection[Axis]) -> str:
-    places = count()
+    def ragged(self, move: Move) -> list[Call]:
+        """The nearest probes: a size moves by 1 and by 64, and a float is scaled."""
+        number = self._number(move)
+        if isinstance(number, float):
+            values = dict.fromkeys([*(number * scale for scale in _SCALES), number / abs(number)])
+            return [call for value in values if value != number and (call := self._fitting({move: value}))]
+        found: list[Call] = []
+        for step in _RAGGED_STEPS:
+            sizes = [size for size in (number - step, number + step) if 0 < size <= 2 * number]
+            found += islice(filter(None, (self._fitting({move: size}) for size in sizes)), 1)
+        return found
 
-    def shrink(leaf: Any) -> Any:
-        if not isinstance(leaf, ArraySpec):
-            return old - step if _may_be_a_size(leaf) and leaf == old else leaf
-        place = next(places)
-        shape = tuple(size - step * ((place, axis) in axes) for axis, size in enumerate(leaf.shape, -len(leaf.shape)))
-        layouts = zip(leaf.usual_layouts(leaf.shape), leaf.usual_layouts(shape), strict=True)
-        return next((after for before, after in layouts if before == leaf), ArraySpec(leaf.dtype, shape, leaf.strides))
+    def extremes(self, moves: list[Move], seconds: float) -> list[list[list[Call]]]:
+        """For the top of the key and for its bottom: probes of all moves at once, then of each by itself.
 
-    return str(call.map(shrink))
+        Each is a list of calls, of which the first that a variant accepts is enough. One run takes about `seconds`.
+        """
+        growth = self._growth(moves, seconds)
+        ends = []
+        for farthest in (
+            {move: self._top(move, growth) for move in moves},
+            {move: self._farthest(move, 1) for move in moves},
+        ):
+            targets = {move: size for move, size in farthest.items() if size != self._number(move)}
+            alone = [self._rounded({move: size}) for move, size in targets.items()] if len(targets) > 1 else []
+            ends.append([self._rounded(targets), *alone])
+        return ends
+
+    def _rounded(self, targets: dict[Move, int]) -> list[Call]:
+        calls = []
+        for granule in _GRANULES:
+            sizes: dict[Move, Number] = {}
+            for move, target in targets.items():
+                number = self._number(move)
+                sizes[move] = (
+                    max(target - target % granule, number)
+                    if target > number
+                    else min(target + -target % granule, number)
+                )
+            call = self._fitting(sizes)
+            if call and call != self._call and call.bytes <= max(_MOST_JOINT_GROWTH * self._call.bytes, _CHEAP_BYTES):
+                calls.append(call)
+        return list(dict.fromkeys(calls))
+
+    def _growth(self, moves: list[Move], seconds: float) -> int:
+        factor = _LEAST_GROWTH
+        while factor < _MOST_GROWTH:
+            grown = self._with({move: 2 * factor * self._number(move) for move in moves}).bytes
+            if grown > _CHEAP_BYTES or grown <= self._call.bytes:
+                break
+            if seconds * (grown / self._call.bytes) ** 1.5 > _CHEAP_SECONDS:  # as a product of matrices grows
+                break
+            factor *= 2
+        return factor
+
+    def _top(self, move: Move, growth: int) -> int:
+        size = int(self._number(move))
+        top = self._farthest(move, max(growth, _NEAR_TOP) * size + 1)
+        return top if top <= _NEAR_TOP * size else self._farthest(move, min(top, growth * size))
+
+    def _farthest(self, move: Move, bound: int) -> int:
+        """The size nearest to `bound` that keeps the key. A key may skip sizes, so landmarks come before bisection."""
+        size = reached = int(self._number(move))
+        powers = [1 << exponent for exponent in range(max(size, bound).bit_length() + 1)]
+        marks = {power + offset for power in powers for offset in (-1, 0, 1, 64 if power >= 64 else 0)}
+        between = {mark for mark in marks if min(size, bound) < mark < max(size, bound)}
+        missed: list[int] = []
+        for mark in sorted(between | {bound}, key=lambda mark: abs(mark - size)):
+            if self._fitting({move: mark}):
+                reached, missed = mark, []
+            else:
+                missed.append(mark)
+                if len(missed) > 4:
+                    break
+        beyond = missed[0] if missed else reached
+        while abs(beyond - reached) > 1:
+            middle = (reached + beyond) // 2
+            if self._fitting({move: middle}):
+                reached = middle
+            else:
+                beyond = middle
+        return reached
+
+    def _number(self, move: Move) -> Number:
+        return self._call.numbers[move.positions[0]]
+
+    def _with(self, values: dict[Move, Number]) -> Call:
+        numbers = list(self._call.numbers)
+        for move, value in values.items():
+            for position in move.positions:
+                numbers[position] = value
+        return self._call.with_numbers(numbers)
+
+    def _fitting(self, values: dict[Move, Number]) -> Call | None:
+        call = self._with(values)
+        if call.form != self._call.form:
+            return None
+        if self._can_ask:
+            return call if self._gives_key(call) else None
+        sizes = [(value, self._number(move)) for move, value in values.items() if isinstance(value, int)]
+        return call if all(anchor(new) == anchor(int(old)) for new, old in sizes) else None
+
+    def _gives_key(self, call: Call) -> bool:
+        try:
+            return self._key_of(call) == self._key
+        except Exception:
+            return False

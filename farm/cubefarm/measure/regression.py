@@ -2,15 +2,19 @@
 
 import math
 import time
-from dataclasses import replace
 from statistics import geometric_mean, median
+from typing import NamedTuple
 
+from cubefarm.calls.spec import Call
 from cubefarm.declare.tunable import Variant
+from cubefarm.measure.bench import Bench
 from cubefarm.measure.failure import Failure
-from cubefarm.measure.final import REPEAT_SECONDS
-from cubefarm.measure.jobs import CaseId, CheckJob, CheckResult, Launched, Result, Status
-from cubefarm.measure.statistics import verdict
-from cubefarm.worker.supervisor import RequestContext, Supervisor, Unsolved
+from cubefarm.measure.key_check import KeyCheck
+from cubefarm.measure.session import RequestContext, Session, Unsolved
+from cubefarm.measure.statistics import Result, verdict
+from cubefarm.measure.verifier import Verifier
+from cubefarm.store.entries import StoredChoice
+from cubefarm.store.outcomes import Status
 
 _LEAST_PAIRS, _PATIENT_PAIRS, _MOST_PAIRS = 5, 16, 300
 _PATIENT_SECONDS, _SUSPICIOUS_SECONDS = 3.0, 15.0  # before "inconclusive"; the second if it looks slower
@@ -18,82 +22,119 @@ _LEAST_ROUNDS, _MOST_ROUNDS, _PAIR_SECONDS = 3, 25, 0.04
 _LEAST_SLOWDOWN = 100e-9  # seconds: where Python's objects happen to lie moves a call by tens of nanoseconds
 
 
-async def examine(job: CheckJob, errand: RequestContext, ours: Supervisor, base: Supervisor) -> CheckResult:
-    base_errand = replace(errand, oracles=list(errand.oracles))
+class CheckJob(NamedTuple):
+    """Are an entry's choices still right; and, given a threshold, is the first slower than in the base revision."""
+
+    call: Call
+    choices: tuple[StoredChoice, ...]
+    default: Variant
+    stand_ins: tuple[Variant, ...]
+    threshold: float | None  # as a fraction
+    risk: float  # of a false alarm, for this call
+    shipped: frozenset[str] | None  # the programs that the entry has binaries of, where they should serve
+
+
+class CheckResult(NamedTuple):
+    result: Result
+    detail: str = ""
+    seconds: float | None = None
+    base_seconds: float | None = None
+    change: tuple[float, float, float] | None = None  # in time, as a fraction: the estimate and its bounds
+
+
+class _Side(NamedTuple):
+    session: Session
+    context: RequestContext
+
+
+async def examine(job: CheckJob, context: RequestContext, ours: Session, base: Session) -> CheckResult:
+    winner = job.choices[0].variant
+    base_context = context.about(winner, stand_ins=list(context.stand_ins))
     try:
-        if finding := await _fault(job, errand, ours):
-            return finding
+        if fault := await _fault(job, context, ours):
+            return fault
         if job.threshold is None:
             return CheckResult(Result.OK)
-        if isinstance(failure := await _verified(job.variant, base_errand, base, repeatedly=False), Failure):
-            return CheckResult(Result.SKIPPED, f"in the base revision: {failure.status}: {failure.message}")
-        if job.oracles:  # with no reference, an edit to the default would be checked against itself
-            answer = await base.ask(base_errand, "answer")
-            if answer and (difference := await ours.ask(errand, "difference", answer)):
+        try:
+            await base.run(base_context, Bench.verify, winner)
+        except (Failure, Unsolved) as error:
+            return CheckResult(Result.SKIPPED, f"in the base revision: {error}")
+        if job.stand_ins:  # with no reference, an edit to the default would be checked against itself
+            answer = await base.run(base_context, Bench.answer)
+            if answer and (difference := await ours.run(context, Bench.difference, answer)):
                 return CheckResult(
                     Result.WRONG, f"the set has no reference, and the base differs from it: {difference}"
                 )
-        return await _compare(job, job.threshold, [(ours, errand), (base, base_errand)])
+        return await _compare(job, job.threshold, _Side(ours, context.about(winner)), _Side(base, base_context))
     except (Failure, Unsolved) as error:
-        return CheckResult(Result.WRONG, f"on a later run: {getattr(error, 'message', error)}")
+        return CheckResult(Result.WRONG, f"on a later run: {error}")
     finally:
-        base.close()
+        base.restart()
 
 
-async def _fault(job: CheckJob, errand: RequestContext, runner: Supervisor) -> CheckResult | None:
-    """The worst in the choice and its fallbacks."""
+async def _fault(job: CheckJob, context: RequestContext, session: Session) -> CheckResult | None:
+    """The worst in the choice and its fallbacks, which meet the checks of a final again."""
+    try:
+        info = await session.run(context, Bench.info)
+    except (Failure, Unsolved) as error:
+        return CheckResult(Result.WRONG, f"{Status.CRASHED}: {getattr(error, 'message', error)}")
+    verifier = Verifier(session, context, info, job.default, job.default)
+    key_check = None if info.key is None else KeyCheck(session, verifier.probe_context, info, job.default, ())
     stale = None
-    for variant in (job.variant, *job.fallbacks):
-        which = "" if variant is job.variant else f"its fallback, {variant}: "
-        run = await _verified(variant, errand, runner, repeatedly=True)
-        if not isinstance(run, Failure):
-            if job.shipped is not None and run.binaries.keys() - job.shipped and not stale:
-                stale = CheckResult(Result.STALE, f"{which}it launches a program that the cache has no binary of")
-        elif run.status is not Status.UNSUPPORTED:
-            return CheckResult(Result.WRONG, f"{which}{run.status}: {run.message}")
-        elif not which:
-            return CheckResult(
-                Result.STALE if job.threshold is None else Result.SKIPPED, f"{run.status}: {run.message}"
-            )
+    for choice in job.choices:
+        is_winner = choice is job.choices[0]
+        which = "" if is_winner else f"its fallback, {choice.variant}: "
+        try:
+            evidence = await verifier.verify(choice.variant, choice.seconds)
+            if key_check and choice.serves_key and choice.variant != job.default:
+                await key_check.evidence(choice.variant, choice.seconds)
+        except Failure as failure:
+            if failure.status is not Status.UNSUPPORTED:
+                return CheckResult(Result.WRONG, f"{which}{failure}")
+            if is_winner:
+                return CheckResult(Result.STALE if job.threshold is None else Result.SKIPPED, str(failure))
+            continue
+        if job.shipped is not None and evidence.plain.binaries.keys() - job.shipped and not stale:
+            stale = CheckResult(Result.STALE, f"{which}it launches a program that the cache has no binary of")
     return stale
 
 
-async def _verified(
-    variant: Variant, errand: RequestContext, runner: Supervisor, repeatedly: bool
-) -> Launched | Failure:
-    try:
-        if repeatedly:  # so that there are other inputs to take turns with
-            await runner.ask(replace(errand, problem=CaseId(errand.problem.call)), "facts")
-        return await runner.ask(errand, "verify", variant, REPEAT_SECONDS * repeatedly, suspect=variant)
-    except Unsolved as error:
-        return Failure(Status.CRASHED, str(error))
-    except Failure as failure:
-        return failure
-
-
-async def _compare(job: CheckJob, threshold: float, sides: list[tuple[Supervisor, RequestContext]]) -> CheckResult:
+async def _compare(job: CheckJob, threshold: float, ours: _Side, base: _Side) -> CheckResult:
     """A process has its own luck with memory, so each pair of processes is one observation."""
-    logs, times, start, expected = [], [], time.monotonic(), job.seconds
+    logs: list[float] = []
+    base_times: list[float] = []
+    start, expected = time.monotonic(), job.choices[0].seconds
     for pair in range(1, _MOST_PAIRS + 1):
-        for runner, errand in sides[:: (-1) ** pair]:
-            runner.close()
-            errand.problem = CaseId(job.call, draw=errand.problem.draw + 1)  # which also lies elsewhere in memory
-            await runner.ask(errand, "shuffle_heap")
-            await runner.ask(errand, "verify", job.variant, 0)
-        samples: tuple[list[float], list[float]] = [], []
-        for turn in range(min(max(int(_PAIR_SECONDS / 2 / expected), _LEAST_ROUNDS), _MOST_ROUNDS)):
-            for side in (0, 1)[:: (-1) ** (turn + pair)]:
-                runner, errand = sides[side]
-                samples[side].append(await runner.ask(errand, "sample", job.variant, expected))
-        logs.append(median(math.log(ours / theirs) for ours, theirs in zip(*samples, strict=True)))
-        times.append((median(samples[0]), median(samples[1])))
-        expected = max(times[-1])
+        our_samples, base_samples = await _sample_pair(job.choices[0].variant, ours, base, pair, expected)
+        logs.append(median(math.log(one / other) for one, other in zip(our_samples, base_samples, strict=True)))
+        base_times.append(median(base_samples))
+        expected = max(median(our_samples), base_times[-1])
         if pair >= _LEAST_PAIRS:
-            limit = max(threshold, _LEAST_SLOWDOWN / median(theirs for _, theirs in times))
+            limit = max(threshold, _LEAST_SLOWDOWN / median(base_times))
             result, change = verdict(logs, limit, job.risk)
             patience = _SUSPICIOUS_SECONDS if change[0] > limit else _PATIENT_SECONDS
             tired = pair >= _PATIENT_PAIRS and time.monotonic() - start > patience
             if result is not Result.INCONCLUSIVE or tired:
                 break
-    base_seconds = geometric_mean(theirs for _, theirs in times)
+    base_seconds = geometric_mean(base_times)
     return CheckResult(result, f"{len(logs)} pairs of processes", base_seconds * (1 + change[0]), base_seconds, change)
+
+
+async def _sample_pair(
+    variant: Variant, ours: _Side, base: _Side, pair: int, expected: float
+) -> tuple[list[float], list[float]]:
+    """From two new processes, which swap places at each turn."""
+    samples: tuple[list[float], list[float]] = [], []
+    order = list(zip((ours, base), samples, strict=True))
+    if pair % 2:
+        order.reverse()
+    for (session, context), _ in order:
+        session.restart()
+        context.case = context.case._replace(draw=context.case.draw + 1)  # which also lies elsewhere in memory
+        await session.run(context, Bench.shuffle_heap)
+        await session.run(context, Bench.verify, variant)
+    for _ in range(min(max(int(_PAIR_SECONDS / 2 / expected), _LEAST_ROUNDS), _MOST_ROUNDS)):
+        for (session, context), own in order:
+            own.append(await session.run(context, Bench.sample, variant, expected))
+        order.reverse()
+    return samples

@@ -55,7 +55,9 @@ def final(
 ) -> list[tuple[int, Timing]]:
     """Ranks the finalists, best first. They take turns and are compared round by round, so drift hits all alike."""
     samples: list[list[float]] = [[] for _ in samplers]
-    racing, spent, shuffled = list(range(len(samplers))), 0.0, random.Random(0).sample
+    racing = list(range(len(samplers)))
+    spent = 0.0
+    shuffled = random.Random(0).sample
     for played in range(1, _MAX_ROUNDS + 1):
         for index in shuffled(racing, len(racing)):
             samples[index].append(seconds := samplers[index](min(samples[index], default=expected)))
@@ -63,12 +65,12 @@ def final(
         gaps, error = _standings([samples[index] for index in racing])
         standings = sorted(zip(gaps, racing, strict=True))
         hopeless = _OUT_AFTER[2] if played > 2 else _OUT_AFTER[1] * 2 / played
-        racing = [
-            index
-            for gap, index in standings
-            if min(map(truediv, samples[index], samples[standings[0][1]])) < hopeless
-            and (played < 3 or gap <= TIE * (index == incumbent) + 3 * error)
-        ]
+        racing = []
+        for gap, index in standings:
+            has_come_near = min(map(truediv, samples[index], samples[standings[0][1]])) < hopeless
+            allowed_gap = 3 * error + (TIE if index == incumbent else 0)
+            if has_come_near and (played < 3 or gap <= allowed_gap):
+                racing.append(index)
         enough = played >= _MIN_ROUNDS or (played >= 3 and (len(racing) == 1 or spent > _SLOW_FINAL_SECONDS))
         patience = allowed * (_TIMES_LONGER_IF_NOISY if error > _NOISY_ABOVE else 1)
         if enough and (len(racing) == 1 or error < _RESOLUTION or spent > patience):

@@ -2,14 +2,25 @@
 
 import math
 from collections.abc import Sequence
+from enum import StrEnum
 from statistics import NormalDist, fmean, stdev
-
-from cubefarm.measure.jobs import Result
 
 _LOOKS = 10  # the data are judged again as they grow, and each look is another chance of a false alarm
 _RISK_OF_A_MISS = 0.005
 _TRIMMED = 0.2
 _LEAST_DEVIATION = 0.004
+
+
+class Result(StrEnum):
+    """Of checking one entry, worst first."""
+
+    WRONG = "wrong"
+    STALE = "stale"
+    SLOWER = "slower"
+    INCONCLUSIVE = "inconclusive"
+    SKIPPED = "skipped"
+    OK = "ok"
+    FASTER = "faster"
 
 
 def verdict(logs: Sequence[float], threshold: float, risk: float) -> tuple[Result, tuple[float, float, float]]:

@@ -2,60 +2,59 @@
 
 import asyncio
 from collections import Counter
-from dataclasses import replace
 
 from cubefarm.declare.tunable import Variant
+from cubefarm.measure.bench import Bench
 from cubefarm.measure.failure import Failure
-from cubefarm.measure.jobs import Job, Outcome, Report, Status
-from cubefarm.worker.deadline import Phase
-from cubefarm.worker.supervisor import RequestContext, Supervisor
+from cubefarm.measure.jobs import TrialsDone, TrialsJob
+from cubefarm.measure.session import RequestContext, Session
+from cubefarm.measure.verifier import run_check
+from cubefarm.store.outcomes import Outcome, Status
 
-_BATCH_SECONDS = 1.0  # no trial starts later, so that little is lost with a driver or a machine
-_CONFIRMATIONS = 2  # after which a tunable's wrong answers are believed at once
+BATCH_SECONDS = 1.0  # no trial starts later, so that little is lost with a driver or a machine
+_CONFIRMATIONS = 3  # wrong answers in a row on one call, after which a tunable's are believed at once
 
 
 class Trials:
-    def __init__(self, runner: Supervisor, compiles_ahead: bool) -> None:
-        self._runner, self._compiles_ahead = runner, compiles_ahead
-        self._unrehearsable: set[str] = set()  # tunables that need their launches' results to get to the end
-        self._confirmed: Counter[str] = Counter()  # wrong answers that a fresh child repeated, by tunable
+    """Runs the trials of one device."""
 
-    async def run(self, job: Job, errand: RequestContext) -> Report:
-        facts = await self._runner.ask(errand, "facts")
+    def __init__(self, session: Session, compiles_ahead: bool = False) -> None:
+        self._session, self._compiles_ahead = session, compiles_ahead
+        self._wrong_in_a_row: Counter[tuple[str, str]] = Counter()  # by call and tunable
+
+    async def run(self, job: TrialsJob, context: RequestContext) -> TrialsDone:
+        key = (await self._session.run(context, Bench.info)).key
         outcomes: list[Outcome] = []
 
         async def attempt(variant: Variant) -> None:
-            if self._compiles_ahead or sum(done.cost + done.build_cost for done in outcomes) < _BATCH_SECONDS:
-                times = [job.best_seconds, *(done.seconds for done in outcomes)]
-                outcomes.append(await self._trial(errand, variant, min(filter(None, times), default=None)))
+            times = [job.best_seconds, *(done.seconds for done in outcomes)]
+            outcomes.append(await self._trial(job, context, variant, min(filter(None, times), default=None)))
 
         if self._compiles_ahead:  # each waits for its own binaries, and the device takes whichever is ready
             await asyncio.gather(*map(attempt, job.variants))
         else:
             for variant in job.variants:
-                await attempt(variant)
-        only_faults = any(done.is_fault for done in outcomes) and not any(done.seconds for done in outcomes)
-        doubtful = only_faults and not (job.control and (await self._trial(errand, job.control, 1e-9)).seconds)
-        return Report(tuple(outcomes), facts, doubtful=doubtful)
+                if sum(done.cost + done.build_cost for done in outcomes) < BATCH_SECONDS:
+                    await attempt(variant)
+        suspect = any(done.is_fault for done in outcomes) and not any(done.seconds for done in outcomes)
+        if suspect and job.control:
+            suspect = not (await self._trial(job, context, job.control, 1e-9)).seconds
+        return TrialsDone(tuple(outcomes), key, suspect)
 
-    async def _trial(
-        self, shared: RequestContext, variant: Variant, best: float | None, afresh: bool = False
-    ) -> Outcome:
-        errand = replace(shared, device_seconds=0.0, build_seconds=0.0)
-        rehearse = not afresh and variant.tunable not in self._unrehearsable
+    async def _trial(self, job: TrialsJob, shared: RequestContext, variant: Variant, best: float | None) -> Outcome:
+        streak = job.call.text, variant.tunable
+        context = shared.about(variant, confirms=self._wrong_in_a_row[streak] < _CONFIRMATIONS)
         try:
-            timing, twin = await self._runner.ask(
-                errand, "trial", variant, best, rehearse, suspect=variant, afresh=afresh
-            )
-            if afresh:
-                self._unrehearsable.add(variant.tunable)
-            outcome = Outcome(*variant, Status.OK, timing.seconds, timing.spread, twin=twin)
+            (seconds, spread), wall_seconds = await self._session.run(context, Bench.trial, variant, best)
+            traps = [check for tunable, check in job.traps if tunable == variant.tunable]
+            if traps:
+                known_error = (await self._session.run(context, Bench.verify, variant)).known_error
+                for check in traps:
+                    await run_check(self._session, context, check, variant, known_error)
+            outcome = Outcome(*variant, Status.OK, seconds, spread, wall_seconds=wall_seconds)
+            del self._wrong_in_a_row[streak]
         except Failure as failure:
-            if failure.phase is Phase.REHEARSAL:
-                self._unrehearsable.add(variant.tunable)
-                return await self._trial(shared, variant, best)
-            if failure.launches and not afresh and self._confirmed[variant.tunable] < _CONFIRMATIONS:
-                return await self._trial(shared, variant, best, afresh=True)
-            self._confirmed[variant.tunable] += afresh
+            if failure.status is Status.WRONG:
+                self._wrong_in_a_row[streak] += 1
             outcome = Outcome(*variant, failure.status, message=failure.message)
-        return outcome._replace(cost=errand.device_seconds, build_cost=errand.build_seconds)
+        return outcome._replace(cost=context.device_seconds, build_cost=context.build_seconds)

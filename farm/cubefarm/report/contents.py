@@ -5,11 +5,11 @@ from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
 from cubefarm.declare.tunable import Variant
-from cubefarm.measure.jobs import Outcome, Status
 from cubefarm.report.timeline import Span, Timeline
-from cubefarm.report.trials import current_outcomes, evenly, timed_trials
-from cubefarm.store.cache import Entry
-from cubefarm.store.journal import Batch, CallResult, Journal, Subject
+from cubefarm.report.trials import evenly, timed_trials
+from cubefarm.store.entries import Entry
+from cubefarm.store.journal import Journal
+from cubefarm.store.outcomes import Batch, CallResult, Outcome, Status, Subject, current_outcomes
 
 MAX_OUTCOMES = 120_000  # shared among the calls
 _MIN_ROOM, _MAX_ROOM = 8, 2_000  # for one call's outcomes
@@ -35,7 +35,7 @@ def page_contents(entries: Sequence[Entry], journal: Journal | None) -> dict[str
             timeline.add(batch.worker, Span(batch.start, batch.end, place, batch.final))
             yield batch
 
-    verdicts = journal.verdicts if journal else {}
+    verdicts = journal.results if journal else {}
     calls = [
         writer.call(subject, chosen.get(subject), verdicts.get(subject), current_outcomes(batches(place)))
         for place, subject in enumerate(subjects)

@@ -7,7 +7,7 @@ from pathlib import Path
 from string import Template
 
 from cubefarm.report.contents import page_contents
-from cubefarm.store.cache import Entry
+from cubefarm.store.entries import Entry
 from cubefarm.store.folder import Folder
 from cubefarm.store.journal import Journal
 from cubefarm.util.files import write_whole

@@ -1,11 +1,10 @@
-"""Which of a call's outcomes count, and which of those a page has room for."""
+"""Which of a call's outcomes a page has room for."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from itertools import accumulate
 from typing import NamedTuple, TypeVar
 
-from cubefarm.measure.jobs import Outcome
-from cubefarm.store.journal import Batch
+from cubefarm.store.outcomes import Outcome
 
 T = TypeVar("T")
 
@@ -14,20 +13,6 @@ class Trial(NamedTuple):
     seconds: float
     spent: float  # on the call by then, compiling included
     outcome: Outcome
-
-
-def current_outcomes(batches: Iterable[Batch]) -> list[Outcome]:
-    """The last outcome of each variant under its tunable's last stamp, in the order of their first trials."""
-    stamps: dict[str, str] = {}
-    latest: dict[tuple[str | None, str], Outcome] = {}
-    for batch in batches:
-        stamps |= batch.stamps
-        for outcome in batch.outcomes:
-            slot = batch.stamps.get(outcome.tunable), outcome.variant.identity
-            if earlier := latest.get(slot):
-                outcome = outcome._replace(cost=outcome.cost + earlier.cost + earlier.build_cost)
-            latest[slot] = outcome
-    return [outcome for (stamp, _), outcome in latest.items() if stamp == stamps.get(outcome.tunable)]
 
 
 def timed_trials(outcomes: Sequence[Outcome], room: int) -> list[Trial]:

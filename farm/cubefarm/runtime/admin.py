@@ -4,41 +4,61 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
-from cubefarm.backends.device import Device, this_cpu, this_gpu
-from cubefarm.calls.spec import ArraySpec, Call
+from cubefarm.backends import backend_named
+from cubefarm.calls.layout import ArraySpec
+from cubefarm.calls.spec import Call
+from cubefarm.declare.declaration import Declaration
 from cubefarm.declare.tunable import Variant
 from cubefarm.errors import nearest
-from cubefarm.runtime import state as active
-from cubefarm.runtime.dispatch import Candidate
-from cubefarm.runtime.tunable_set import TunableSet
-from cubefarm.store.cache import Entry
-from cubejit import MissingToolchain, Unsupported
+from cubefarm.runtime import state
+from cubefarm.runtime.candidate import Source
+from cubefarm.runtime.lookup import SetIndex
+from cubefarm.store.cache import CorruptCache
+from cubefarm.store.entries import Entry, StoredChoice
+from cubejit import Unsupported
 from cubejit.cpu import host
-from cubejit.cuda import driver
 from cubejit.program import digest_of
 
 
 def stats() -> dict[str, Any]:
-    """`hits` and `misses` since the last `load`, and a `digest` that is equal where the choices are."""
-    state = active.loaded()
-    choices = sorted(f"{tunables.name} {entry.arguments} {entry.key} {steps}" for tunables, entry, steps in _served())
-    overrides = sorted((name, arguments, variant.identity) for (name, arguments), variant in active.overrides.items())
-    digest = digest_of(repr((choices, overrides)).encode())[:16]
-    return {"hits": state.hits.calls, "misses": state.misses.calls, "digest": digest}
+    """`hits` and `misses` since the last `load`, the same for each of the `sets`, and a `digest` of the choices."""
+    sets = {name: usage.summary() for name, usage in sorted(state.loaded().usage.items())}
+    choices = {
+        repr((op.name, entry.arguments, entry.form, entry.key, [(c.variant.identity, c.coverage) for c in choices]))
+        for op, _, entry, choices in _served()
+    }
+    overrides = sorted((name, arguments, variant.identity) for (name, arguments), variant in state.overrides.items())
+    return {
+        "hits": sum(summary["hits"] for summary in sets.values()),
+        "misses": sum(summary["misses"] for summary in sets.values()),
+        "digest": digest_of(repr((sorted(choices), overrides)).encode())[:16],
+        "sets": sets,
+    }
 
 
 def warmup() -> int:
     """Runs each choice of the imported sets once, on generated inputs, so that it is loaded. Returns how many."""
     from cubefarm.calls.parse import parse_call
-    from cubefarm.measure.inputs import make_arguments
+    from cubefarm.measure.inputs import CaseId, GeneratedInputs
+    from cubefarm.measure.process_state import state_kept
 
     count = 0
-    for tunables, entry, steps in _served():
-        args, kwargs = make_arguments(tunables, parse_call(entry.call), entry.device.kind == "cuda", 0)
-        for step in steps:
-            with suppress(Unsupported):
-                step.bound(tunables)(*args, **kwargs)
-                count += 1
+    for op, index, entry, choices in _served():
+        if index is state.loaded().tuned_here.get(op):  # they have run here already
+            continue
+        backend = backend_named(entry.device.kind)
+        with state_kept():
+            args, kwargs = GeneratedInputs(op, backend).make(CaseId(parse_call(entry.call)), 0)
+            for candidate in index.candidates(choices, entry, Source.CALL, backend.identify()):
+                token = host.thread_limit.set(candidate.threads)
+                try:
+                    with suppress(Unsupported):
+                        op.bound(candidate.variant)(*args, **kwargs)
+                        count += 1
+                except Exception as error:  # the application's call will pass to the next choice too
+                    state.loaded().warn(f"{op.name}'s choice {candidate.variant} failed in the warm-up: {error}")
+                finally:
+                    host.thread_limit.reset(token)
     return count
 
 
@@ -48,37 +68,34 @@ def override(call: str, tunable: str | None, config: Mapping[str, Any] | None = 
     from cubefarm.declare.project import find_set
 
     parsed = parse_call(call).map(lambda leaf: leaf.normalised() if isinstance(leaf, ArraySpec) else leaf)
-    tunables = find_set(parsed.op)
-    slot = tunables.name, str(Call("", parsed.args, dict(sorted(parsed.kwargs.items()))))[1:-1]
+    op = find_set(parsed.op)
+    slot = op.name, Call(op.name, *op.binding.canonical(parsed.args, parsed.kwargs)).arguments
     if tunable is None:
-        active.overrides.pop(slot, None)
-    elif not (chosen := tunables.tunables.get(tunable)):
-        raise ValueError(f"{tunables.name} has no tunable {tunable}{nearest(tunable, tunables.tunables)}")
+        state.overrides.pop(slot, None)
+    elif not (chosen := op.tunables.get(tunable)):
+        raise ValueError(f"{op.name} has no tunable {tunable}{nearest(tunable, op.tunables)}")
     else:
         variant = Variant(tunable, chosen.default | chosen.plain_config(config or {}))
         if not chosen.allows(variant.config):
             raise ValueError(f"{variant} is not in the tunable's space")
-        active.overrides[slot] = variant
-    active.forget_routes()
+        state.overrides[slot] = variant
+    state.forget_dispatches()
 
 
 def alias(model: str, swept_model: str) -> None:
     """Lets one device model take the entries of another with the same instructions. It outlasts `load`."""
-    active.aliases[model] = swept_model
-    active.forget_routes()
+    state.aliases[model] = swept_model
+    state.forget_dispatches()
 
 
-def _served() -> Iterator[tuple[TunableSet, Entry, list[Candidate]]]:
-    """Each swept call that has a choice on this machine's CPU or current GPU."""
-    lookup = active.loaded().lookup
-    for tunables in active.live_sets():
-        rows = {(row.device[0], row.arguments): row for row in lookup.cache.rows(tunables.name)}
-        for (kind, _), row in rows.items():
-            if (device := _device(kind)) and (steps := lookup.find(tunables, device, row.arguments, row.key)[0]):
-                yield tunables, row.entry(), steps
-
-
-def _device(kind: str) -> Device | None:
-    with suppress(MissingToolchain):
-        return this_gpu(driver.current_gpu()) if kind == "cuda" else this_cpu(host.available_threads())
-    return None
+def _served() -> Iterator[tuple[Declaration, SetIndex, Entry, list[StoredChoice]]]:
+    """For each call that has choices on this machine's CPU or current accelerator, the entry that it takes."""
+    for op in state.live_sets():
+        with suppress(CorruptCache):
+            for index in state.loaded().indexes(op):
+                best = {}
+                entries = (row.entry() for row in index.rows)
+                for entry in sorted(entries, key=lambda entry: (entry.device.threads, entry.measured)):
+                    if index.applies_here(entry) and (choices := index.current(entry, entry.choices, [])):
+                        best[entry.device.kind, entry.arguments, entry.form, entry.aliases] = entry, choices
+                yield from ((op, index, entry, choices) for entry, choices in best.values())

@@ -1,108 +1,188 @@
-"""The variants that a call tries, in order."""
+"""Runs the variants that a call tries, in order."""
 
 from collections.abc import Callable
-from ctypes import c_size_t
-from functools import reduce
-from operator import or_
-from typing import TYPE_CHECKING, Any, NamedTuple
+from subprocess import SubprocessError
+from typing import Any, Protocol
 
-from numpy import ndarray
-
-from cubefarm.calls.spec import leaves
+from cubefarm.backends.arrays import library_for
+from cubefarm.backends.arrays.describe import strided_arrays
+from cubefarm.backends.arrays.memory import copied, spec_of
+from cubefarm.declare.binding import Respelling
+from cubefarm.declare.declaration import Declaration
 from cubefarm.declare.tunable import Planned, Variant
-from cubefarm.space import Config
-from cubejit import Unsupported, arrays
+from cubefarm.runtime.candidate import Candidate, Source
+from cubefarm.runtime.conditions import Guard, guard_for
+from cubefarm.runtime.live_call import LiveCall
+from cubefarm.runtime.usage import Counter
+from cubejit import CompileError, MissingToolchain, Unsupported
 from cubejit.cpu import host
 
-if TYPE_CHECKING:
-    from cubefarm.runtime.tunable_set import TunableSet
-
-_word_at = c_size_t.from_address
+_MOST_SAVED_BYTES = 1 << 20
+_BUILD_ERRORS = (CompileError, MissingToolchain, ImportError, OSError, SubprocessError)
 
 
-class Choice(NamedTuple):
-    tunable: str
-    config: Config
-    tuned: bool
+class Listener(Protocol):
+    """Hears what a dispatch finds out only by running."""
+
+    def fell_to_untuned(self, reason: str, args: tuple, kwargs: dict[str, Any]) -> None: ...
+
+    def failed(self, candidate: Candidate, error: Exception) -> None: ...
 
 
-class Candidate(NamedTuple):
-    variant: Variant
-    tuned: bool = False
-    threads: int = 0  # that it was timed on; 0 for as many as there are
-    alignment: int = 1
+class _Step:
+    """A candidate, made ready for one signature."""
 
-    def choice(self, tunables: "TunableSet") -> Choice:
-        name, config = self.variant
-        return Choice(name, tunables.tunables[name].real_config(config), self.tuned)
+    def __init__(self, op: Declaration, live: LiveCall, candidate: Candidate, args: tuple, kwargs: dict) -> None:
+        self.candidate = candidate
+        self.is_default = candidate.source is Source.DEFAULT or op.is_default(candidate.variant, live.backend.kind)
+        self.has_run = False
+        self._respell = None if self.is_default else live.respell  # a default is called as with no cache
+        self._function = op.bound(candidate.variant)
+        self.run = self._wrapped(self._function)
+        self.guard = None if self.is_default else guard_of(candidate, live, args, kwargs)
 
-    def bound(self, tunables: "TunableSet") -> Callable:
-        run = tunables.bound(self.variant)
-        if self.threads not in (0, host.available_threads()):
-            run = _on_fewer_threads(run, self.threads)
-        return _only_if_aligned(run, self.alignment) if self.alignment > 1 else run
+    def settle(self) -> None:
+        """After its first run, calls go straight to its plan."""
+        self.has_run = True
+        if isinstance(self._function, Planned):
+            self.run = self._wrapped(self._function.run)
 
+    def refuse_from_now_on(self, reason: str) -> None:
+        self.has_run = True
+        self.guard = lambda args, kwargs: reason
 
-def _on_fewer_threads(run: Callable, threads: int) -> Callable:
-    limit, restore = host.thread_limit.set, host.thread_limit.reset
+    def updated_arrays(self, args: tuple, kwargs: dict[str, Any]) -> list:
+        if not self.candidate.updated:
+            return []
+        arrays = strided_arrays(self._respell(args, kwargs) if self._respell else (args, kwargs))
+        return [arrays[place] for place in self.candidate.updated]
 
-    def limited(*args: Any, **kwargs: Any) -> Any:
-        token = limit(threads)
-        try:
-            return run(*args, **kwargs)
-        finally:
-            restore(token)
-
-    return limited
-
-
-def _only_if_aligned(run: Callable, alignment: int) -> Callable:
-    def checked(*args: Any, **kwargs: Any) -> Any:
-        for arg in (*args, *kwargs.values()):
-            # An ndarray's address follows its object header. Asking NumPy for it takes ten times as long.
-            bits = _word_at(id(arg) + object.__basicsize__).value if type(arg) is ndarray else _address_bits(arg)
-            if bits % alignment:
-                raise Unsupported(f"it was verified on arrays aligned to {alignment} bytes")
-        return run(*args, **kwargs)
-
-    return checked
-
-
-def _address_bits(value: Any) -> int:
-    return reduce(or_, map(arrays.pointer, filter(arrays.library, leaves(value))), 0)
-
-
-class Tally:
-    __slots__ = ("calls",)
-
-    def __init__(self) -> None:
-        self.calls = 0
+    def _wrapped(self, function: Callable) -> Callable:
+        if self.candidate.threads:
+            function = _on_fewer_threads(function, self.candidate.threads)
+        return _respelt(function, self._respell) if self._respell else function
 
 
 class Dispatch:
-    __slots__ = ("_name", "_runs", "on_untuned", "run", "steps", "tally")
+    """What calls with one signature do. Once the first variant has run, `guard` and `run` are its own."""
 
-    def __init__(self, tunables: "TunableSet", steps: list[Candidate], tally: Tally) -> None:
-        self._name, self.steps, self.tally = tunables.name, steps, tally
-        self._runs = [step.bound(tunables) for step in steps]
-        self.run: Callable = self._first_run if isinstance(self._runs[0], Planned) else self._runs[0]
-        self.on_untuned: Callable[[], None] | None = None  # when every tuned step has refused
+    __slots__ = ("_candidates", "_listener", "_live", "_op", "_steps", "counter", "guard", "run")
 
-    def _first_run(self, /, *args: Any, **kwargs: Any) -> Any:
-        """Later calls go straight to the plan."""
-        planned: Any = self._runs[0]
-        result = planned(*args, **kwargs)
-        self.run = planned.run
-        return result
+    def __init__(
+        self, op: Declaration, live: LiveCall, candidates: list[Candidate], counter: Counter, listener: Listener
+    ) -> None:
+        """The set's defaults come after the `candidates`."""
+        self._op, self._live, self._candidates, self._listener = op, live, candidates, listener
+        self._steps: dict[int, _Step] = {}
+        self.counter = counter
+        self.guard: Guard | None = lambda args, kwargs: "nothing has run yet"
+        self.run: Callable
 
-    def fall_back(self, args: tuple, kwargs: dict[str, Any], reasons: list[str]) -> Any:
-        """`reasons` are why the first steps refused."""
-        for run in self._runs[len(reasons) :]:
-            if self.on_untuned and self.steps[len(reasons) - 1].tuned > self.steps[len(reasons)].tuned:
-                self.on_untuned()
+    def run_in_turn(self, args: tuple, kwargs: dict[str, Any], reasons: list[str]) -> Any:
+        """`reasons` are why the first variants have refused the call."""
+        failures: list[tuple[_Step, Exception]] = []
+        while step := self._step(len(reasons), args, kwargs):
+            if (
+                reasons
+                and self._steps[len(reasons) - 1].candidate.source.is_tuned
+                and not step.candidate.source.is_tuned
+            ):
+                self._listener.fell_to_untuned(f"{self._steps[0].candidate.variant}: {reasons[0]}", args, kwargs)
+            if step.guard and (reason := step.guard(args, kwargs)):
+                reasons.append(reason)
+                continue
             try:
-                return run(*args, **kwargs)
+                result = step.run(*args, **kwargs) if step.has_run else self._first_run(step, args, kwargs)
             except Unsupported as refusal:
                 reasons.append(str(refusal))
-        lines = "".join(f"\n  {step.variant}: {why}" for step, why in zip(self.steps, reasons, strict=True))
-        raise Unsupported(f"no tunable of {self._name} accepts this call:{lines}")
+            except _Recovered as failure:
+                failures.append((step, failure.error))
+                reasons.append(f"it failed: {type(failure.error).__name__}")
+            else:
+                for failed, error in failures:  # the call itself was fine, so they are at fault
+                    failed.refuse_from_now_on(f"it failed: {type(error).__name__}")
+                    self._listener.failed(failed.candidate, error)
+                return result
+            finally:
+                if (first := self._steps[0]).has_run:
+                    self.run, self.guard = first.run, first.guard
+        lines = "".join(f"\n  {self._steps[place].candidate.variant}: {why}" for place, why in enumerate(reasons))
+        raise Unsupported(f"no tunable of {self._op.name} accepts this call:{lines}")
+
+    def _step(self, place: int, args: tuple, kwargs: dict[str, Any]) -> _Step | None:
+        if place not in self._steps:
+            if not (candidate := nth_candidate(self._op, self._live, self._candidates, place)):
+                return None
+            self._steps.setdefault(place, _Step(self._op, self._live, candidate, args, kwargs))
+        return self._steps[place]
+
+    def _first_run(self, step: _Step, args: tuple, kwargs: dict[str, Any]) -> Any:
+        """Here a choice meets this machine's compilers and libraries. If it fails harmlessly, the next one runs."""
+        updated = step.updated_arrays(args, kwargs)
+        can_save = sum(spec_of(array).bytes for array in updated) <= _MOST_SAVED_BYTES
+        if updated and self._live.backend.is_capturing(updated[0]):
+            can_save = False
+        saved = list(map(copied, updated)) if can_save else []
+        try:
+            result = step.run(*args, **kwargs)
+        except Unsupported:
+            step.settle()
+            raise
+        except Exception as error:
+            has_launched_nothing = isinstance(error, _BUILD_ERRORS) and step.candidate.programs <= 1
+            if step.is_default or step.candidate.source is Source.OVERRIDE or not (can_save or has_launched_nothing):
+                raise
+            for array, before in zip(updated, saved, strict=False):
+                library_for(array).assign(array, before)
+            raise _Recovered(error) from None
+        step.settle()
+        return result
+
+
+class _Recovered(Exception):
+    def __init__(self, error: Exception) -> None:
+        self.error = error
+
+
+def nth_candidate(op: Declaration, live: LiveCall, candidates: list[Candidate], place: int) -> Candidate | None:
+    """A default's config is read only when its turn comes, since a huge space may take long to give one."""
+    if place < len(candidates):
+        return candidates[place]
+    tunables = op.tunables_for(live.backend.kind)
+    if not tunables and not candidates:
+        raise Unsupported(f"{op.name} has no tunable for {live.backend.kind}")
+    if any(op.is_default(candidate.variant, live.backend.kind) for candidate in candidates):
+        tunables = tunables[1:]
+    if place - len(candidates) >= len(tunables):
+        return None
+    tunable = tunables[place - len(candidates)]
+    return Candidate(Variant(tunable.name, tunable.default), Source.DEFAULT)
+
+
+def guard_of(candidate: Candidate, live: LiveCall, args: tuple, kwargs: dict[str, Any]) -> Guard | None:
+    """For arguments as the caller spells them."""
+    if not (respell := live.respell):
+        return guard_for(candidate, args, kwargs)
+    guard = guard_for(candidate, *respell(args, kwargs))
+    return guard and (lambda args, kwargs: guard(*respell(args, kwargs)))
+
+
+def _respelt(function: Callable, respell: Respelling) -> Callable:
+    def run(*args: Any, **kwargs: Any) -> Any:
+        args, kwargs = respell(args, kwargs)
+        return function(*args, **kwargs)
+
+    return run
+
+
+def _on_fewer_threads(function: Callable, threads: int) -> Callable:
+    limit, restore = host.thread_limit.set, host.thread_limit.reset
+
+    def run(*args: Any, **kwargs: Any) -> Any:
+        token = limit(threads)
+        try:
+            return function(*args, **kwargs)
+        finally:
+            restore(token)
+
+    return run

@@ -1,39 +1,50 @@
-"""A real call, as the cache names it."""
+"""An application's call, as the cache names it."""
 
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
-from cubefarm.backends.device import Device, this_cpu, this_gpu
-from cubefarm.calls.spec import describe, leaves
-from cubejit import arrays
-from cubejit.cpu import host
-from cubejit.cuda import driver
+from cubefarm.backends import backend_named
+from cubefarm.backends.arrays import arrays_in, library_for
+from cubefarm.backends.arrays.describe import describe, place_of
+from cubefarm.backends.base import Backend
+from cubefarm.backends.device import Device
+from cubefarm.calls.spec import Call
+from cubefarm.declare.binding import Respelling
+from cubefarm.declare.declaration import Declaration
 
 
-class LiveCall(NamedTuple):
-    shapes: list[tuple[int, ...]]
-    gpu: int | None
-    stream: int | None
-    arguments: str | None
-    unnameable: str | None  # why there are no arguments
+@dataclass
+class LiveCall:
+    """All that is settled when a signature is first seen. It keeps none of the call's arrays."""
+
+    call: Call  # in the set's one spelling, and named after the set
+    backend: Backend
+    ordinal: int | None  # of its accelerator
+    obstacle: str | None  # why no tuned choice may serve it, whatever the cache holds
+    respell: Respelling | None  # from the caller's spelling
+    key: str | None = None
 
     @classmethod
-    def of(cls, args: tuple, kwargs: dict[str, Any]) -> "LiveCall":
-        found = list(filter(arrays.library, leaves((args, kwargs))))
-        on_gpu = next((leaf for leaf in found if arrays.gpu_of(leaf) is not None), None)
-        gpu, stream = (None, None) if on_gpu is None else (arrays.gpu_of(on_gpu), arrays.current_stream(on_gpu))
-        shapes = [tuple(array.shape) for array in found]
-        try:
-            return cls(shapes, gpu, stream, describe(args, kwargs), None)
-        except TypeError as error:
-            return cls(shapes, gpu, stream, None, str(error))
-
-    @property
-    def kind(self) -> str:
-        return "cpu" if self.gpu is None else "cuda"
+    def of(cls, op: Declaration, args: tuple, kwargs: dict[str, Any]) -> "LiveCall":
+        arrays = arrays_in((args, kwargs))
+        kind, ordinal = place_of(arrays)
+        obstacle = next(filter(None, (library_for(array).obstacle(array) for array in arrays)), None)
+        respell = op.binding.respelling(args, kwargs)
+        call = describe(op.name, *(respell(args, kwargs) if respell else (args, kwargs)))
+        return cls(call, backend_named(kind), ordinal, obstacle, respell)
 
     def device(self) -> Device:
-        return this_cpu(host.available_threads()) if self.gpu is None else this_gpu(self.gpu)
+        """Raises MissingToolchain if its driver cannot be asked."""
+        return self.backend.identify(self.ordinal)
 
-    def is_being_captured(self) -> bool:
-        """Into a CUDA graph. An error says so too: the default stream gives one while another is captured."""
-        return self.stream is not None and any(driver.api().cuStreamIsCapturing(self.stream))
+    @property
+    def unwritable(self) -> str | None:
+        """Why a sweep could not make this call."""
+        if objects := self.call.objects:
+            return f"the call notation has no way to write a {objects[0].class_name}"
+        if subclasses := [name for name in (self.call.library or "").split("/") if "." in name]:
+            return f"a sweep cannot make a {subclasses[0]}"
+        return None
+
+    def __str__(self) -> str:
+        return f"{self.call.op}({self.call.arguments})"

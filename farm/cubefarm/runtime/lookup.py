@@ -1,120 +1,168 @@
-"""Finds the entries of a cache that serve a call."""
+"""Finds the entries of one set that serve a call."""
 
+import weakref
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 
+from cubefarm.backends import backend_named
 from cubefarm.backends.device import Device
-from cubefarm.calls.spec import equal_sizes
+from cubefarm.declare.declaration import Declaration
 from cubefarm.errors import BadInput
-from cubefarm.runtime.dispatch import Candidate
-from cubefarm.store.cache import Cache, Entry, Row, StoredChoice
-from cubejit.program import Binary
+from cubefarm.runtime.candidate import Candidate, Source
+from cubefarm.runtime.key_table import KeyTable
+from cubefarm.runtime.live_call import LiveCall
+from cubefarm.store.cache import Row
+from cubefarm.store.entries import Entry, StoredChoice
+from cubejit import MissingToolchain
 
-if TYPE_CHECKING:
-    from cubefarm.runtime.tunable_set import TunableSet
+_EARLIER_FORMAT = "its entries were swept by cubefarm 0.2 or earlier, whose checks do not show that they are safe"
 
 
-def staleness(tunables: "TunableSet", choice: StoredChoice) -> str | None:
+def staleness(op: Declaration, choice: StoredChoice, entry: Entry) -> str | None:
     """Why the choice no longer describes this code, if it does not."""
-    if choice.tunable not in tunables.tunables:
+    if not entry.form:  # then only the default is safe, and that whatever its code
+        return None if op.is_default(choice.variant, entry.device.kind) else _EARLIER_FORMAT
+    if choice.tunable not in op.tunables:
         return f"tunable {choice.tunable} no longer exists"
     try:
-        if tunables.fingerprint(choice.tunable) != choice.fingerprint:
+        if op.fingerprint(choice.tunable) != choice.fingerprint:
             return f"the code of tunable {choice.tunable} has changed since the sweep"
     except (OSError, SyntaxError, ValueError) as error:
         return f"the code of tunable {choice.tunable} cannot be read: {error}"
-    if not tunables.has(choice.variant):
+    if not op.has(choice.variant):
         return f"{choice.variant} is no longer in its space"
+    if choice.as_default and not op.is_default(choice.variant, entry.device.kind):
+        return f"{choice.variant} was swept as the default, which it no longer is"
     return None
 
 
-class _Index:
-    """One set's rows."""
+class SetIndex:
+    """One set's entries, by call and by key. An entry is decoded when a call first needs it."""
 
-    def __init__(self, rows: list[Row]) -> None:
-        self.by_arguments: dict[str | None, list[Row]] = defaultdict(list)
-        self.by_key: dict[str | None, list[Row]] = defaultdict(list)
+    def __init__(
+        self, op: Declaration, rows: Iterable[Row], aliases: Mapping[str, str], binaries: dict[str, str] | None
+    ) -> None:
+        """`binaries` gets the programs of each choice that is handed out. It is None for entries made on a miss."""
+        self._op = weakref.proxy(op)
+        self._aliases, self._binaries = aliases, binaries
+        self.rows: list[Row] = []
+        self._by_call: dict[tuple[str, str], list[Row]] = defaultdict(list)
+        self._by_key: dict[tuple[str | None, str], list[Row]] = defaultdict(list)
+        self._key_tables: dict[tuple, tuple[list[KeyTable], list[str]]] = {}
         for row in rows:
-            self.by_arguments[row.arguments].append(row)
-            if row.key is not None:
-                self.by_key[row.key].append(row)
+            self.add(row)
 
+    def add(self, row: Row) -> None:
+        self.rows.append(row)
+        self._by_call[row.arguments, row.form].append(row)
+        if row.key is not None:
+            self._by_key[row.key, row.form].append(row)
+        self._key_tables.clear()
 
-class Lookup:
-    def __init__(self, cache: Cache, aliases: dict[str, str]) -> None:
-        self.cache, self._aliases = cache, aliases
-        self._indexes: dict[str, _Index] = {}
-        self._binaries: dict[str, str] = {}  # of the choices handed out, by program
-
-    def shipped(self, program: str) -> Binary | None:
-        return self.cache.binary(self._binaries[program]) if program in self._binaries else None
-
-    def find(
-        self, tunables: "TunableSet", device: Device, arguments: str | None, key: str | None
-    ) -> tuple[list[Candidate], str | None]:
-        """The tuned steps for a call; with none, why its entries did not apply, if it has any."""
-        if tunables.name not in self._indexes:
-            self._indexes[tunables.name] = _Index(self.cache.rows(tunables.name))
-        index = self._indexes[tunables.name]
-        same_call, same_key = index.by_arguments.get(arguments, []), index.by_key.get(key, [])
-        devices = map(Device._make, {row.device for row in same_call + same_key})
-        swept_on = sorted(devices, key=lambda other: (-other.threads, other.model != device.model, other))
-        usable = [other for other in swept_on if self._applies(other, device)]
-        reasons: list[str] = []
-        for other in usable:
-            latest_first = sorted(_entries(same_call, other), key=lambda entry: -entry.measured)
-            choices = self._first_current(tunables, [entry.choices for entry in latest_first], reasons)
-            largest_first = sorted(_entries(same_key, other), key=lambda entry: -entry.choices[0].seconds)
-            general = _for_the_key(largest_first, arguments)
-            if choices := choices + self._first_current(tunables, general, reasons):
-                return [Candidate(choice.variant, True, other.threads, choice.alignment) for choice in choices], None
-        if swept_on and not usable:
-            reasons.append(f"its entries are for another device, {swept_on[0]}, and this is {device}")
-        return [], next(iter(reasons), None)
-
-    def _applies(self, swept_on: Device, here: Device) -> bool:
-        models = here.model, self._aliases.get(here.model)
-        return swept_on.target == here.target and swept_on.model in models and swept_on.threads <= here.threads
-
-    def _first_current(
-        self, tunables: "TunableSet", rankings: Iterable[tuple[StoredChoice, ...]], reasons: list[str]
-    ) -> list[StoredChoice]:
-        for ranking in filter(None, rankings):
-            if reason := staleness(tunables, ranking[0]):
-                reasons.append(reason)
-                continue
-            current = [choice for choice in ranking if not staleness(tunables, choice)]
-            for choice in current:
-                self._binaries.update(choice.binaries)
-            return current
+    def for_call(self, live: LiveCall, problems: list[str]) -> list[Candidate]:
+        """The choices that were swept on this very call. `problems` gets why any entries do not apply."""
+        call = live.call
+        rows = self._by_call.get((call.arguments, call.form)) or self._by_call.get((call.arguments, ""), [])
+        if call.objects:  # only the key tells them apart
+            rows = [row for row in rows if row.key == live.key is not None]
+        if not rows and (live.key, "") in self._by_key:
+            problems.append(_EARLIER_FORMAT)
+        for here, entries in self.usable(rows, live, problems):
+            latest_first = sorted(entries, key=lambda entry: -entry.measured)
+            by_aliases = {}  # a call that was also swept in place has an entry for each
+            for entry in latest_first:
+                if entry.aliases not in by_aliases and (choices := self.current(entry, entry.choices, problems)):
+                    by_aliases[entry.aliases] = self.candidates(choices, entry, Source.CALL, here)
+            if by_aliases:
+                return [candidate for aliases in sorted(by_aliases) for candidate in by_aliases[aliases]]
         return []
 
+    def for_key(self, live: LiveCall, problems: list[str]) -> list[Candidate]:
+        """The choices of the nearest entry with this key and form that covers the call's numbers."""
+        if not (rows := self._by_key.get((live.key, live.call.form))):
+            return []
+        slot = live.key, live.call.form, live.backend.kind, live.ordinal
+        if slot not in self._key_tables:
+            own: list[str] = []
+            tables = [self._key_table(here, entries, own) for here, entries in self.usable(rows, live, own)]
+            self._key_tables[slot] = [table for table in tables if table.choices], own[:1]
+        tables, own = self._key_tables[slot]
+        problems += own
+        for table in tables:
+            if found := table.covering(live.call.numbers):
+                return self.candidates(*found, Source.KEY, table.here)
+        return []
 
-def _for_the_key(entries: list[Entry], arguments: str | None) -> Iterator[tuple[StoredChoice, ...]]:
-    """Of each entry of a key, the choices that may serve these other arguments."""
-    failed_on = defaultdict(list)  # by mark
-    for entry in entries:
-        for mark in entry.faulty:
-            failed_on[mark].append(entry.arguments)
+    def usable(self, rows: list[Row], live: LiveCall, problems: list[str]) -> list[tuple[Device, list[Entry]]]:
+        """For each device that these rows were swept on, the likest first: the call's device, and the entries."""
+        own_kind = live.backend.kind
+        devices = sorted(
+            {Device._make(row.device) for row in rows}, key=lambda on: (on.kind != own_kind, -on.threads, on)
+        )
+        found = []
+        for swept_on in devices:
+            if here := self._device_for(live, swept_on.kind):
+                entries = [row.entry() for row in rows if row.device == swept_on and self._is_like(swept_on, here)]
+                if entries := [entry for entry in entries if threads_suit(entry, here)]:
+                    found.append((here, entries))
+        if devices and not found:
+            here = self._device_for(live, own_kind)
+            problems.append(f"its entries are for another device, {devices[0]}, and this is {here or 'unknown'}")
+        return sorted(found, key=lambda pair: pair[1][0].device != pair[0])
 
-    def is_sound(choice: StoredChoice) -> bool:
-        mark, apart = (choice.variant.mark(choice.fingerprint, apart) for apart in (False, True))
-        return mark not in failed_on and all(_keeps_equal_sizes(arguments, swept) for swept in failed_on.get(apart, ()))
+    def applies_here(self, entry: Entry) -> Device | None:
+        """This machine's device of the entry's kind, if the entry may serve it."""
+        with suppress(MissingToolchain, BadInput):
+            here = backend_named(entry.device.kind).identify()
+            return here if self._is_like(entry.device, here) and threads_suit(entry, here) else None
+        return None
 
-    return (tuple(c for c in entry.choices if c.serves_key and (not failed_on or is_sound(c))) for entry in entries)
+    def current(self, entry: Entry, choices: Iterable[StoredChoice], problems: list[str]) -> list[StoredChoice]:
+        """Less the stale ones, and none if the first is stale: the rest may have lost to what it has become."""
+        current: list[StoredChoice] = []
+        for choice in choices:
+            reason = None if self._binaries is None else staleness(self._op, choice, entry)
+            if not reason:
+                current.append(choice)
+            elif not current:
+                problems.append(reason)
+                break
+        return current
+
+    def candidates(self, choices: list[StoredChoice], entry: Entry, source: Source, here: Device) -> list[Candidate]:
+        if self._binaries is not None:
+            for choice in choices:
+                self._binaries.update(choice.binaries)
+        return [Candidate.of(choice, entry, source, here) for choice in choices]
+
+    def _key_table(self, here: Device, entries: list[Entry], problems: list[str]) -> KeyTable:
+        faulty = {fault for entry in entries for fault in entry.faulty}
+        served = []
+        for entry in sorted(entries, key=lambda entry: (entry.aliases, -entry.measured)):
+            serving = [choice for choice in entry.choices if choice.serves_key]
+            sound = [
+                c for c in serving if not faulty or c.as_default or c.variant.fault_id(c.fingerprint) not in faulty
+            ]
+            served += [(choice, entry) for choice in self.current(entry, sound, problems)]
+        return KeyTable(here, served)
+
+    def _is_like(self, swept_on: Device, here: Device) -> bool:
+        return swept_on.target == here.target and swept_on.model in (here.model, self._aliases.get(here.model))
+
+    @staticmethod
+    def _device_for(live: LiveCall, kind: str) -> Device | None:
+        """A call with no arrays, or NumPy's alone, may have been swept on an accelerator, and use one."""
+        with suppress(MissingToolchain, BadInput):
+            if kind == live.backend.kind:
+                return live.device()
+            if live.call.library in (None, "numpy"):
+                return backend_named(kind).identify()
+        return None
 
 
-def _keeps_equal_sizes(arguments: str | None, swept: str) -> bool:
-    from cubefarm.calls.parse import parse_call
-
-    try:
-        calls = [parse_call(f"this.call({text})") for text in (arguments, swept)]
-    except BadInput:
-        return False
-    ours, theirs = (equal_sizes(array.shape for array in call.arrays()) for call in calls)
-    return len(ours) == len(theirs) and all(ours[axis] == ours[first] for axis, first in enumerate(theirs))
-
-
-def _entries(rows: list[Row], device: Device) -> Iterator[Entry]:
-    return (row.entry() for row in rows if row.device == device)
+def threads_suit(entry: Entry, here: Device) -> bool:
+    """A choice timed on fewer threads serves only if the default has no use for more."""
+    if entry.device.threads == here.threads or not entry.uses_threads or not entry.form:
+        return True
+    return entry.device.threads < here.threads and not entry.default_uses_threads

@@ -4,43 +4,41 @@ from typing import Any
 
 from numpy import ndarray
 
-from cubefarm.calls.signature import signature
-from cubefarm.declare.declaration import Declaration
-from cubefarm.runtime import state as active
-from cubefarm.runtime.dispatch import Choice, Dispatch
+from cubefarm.backends.arrays.signature import new_reader, readers, signature
+from cubefarm.runtime import first_call
+from cubefarm.runtime.candidate import Choice
+from cubefarm.runtime.state import ServedSet
 from cubejit import Unsupported
 
 
-class TunableSet(Declaration):
+class TunableSet(ServedSet):
     """See docs/tuning.md for the options."""
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         seen: tuple = signature(kwargs) if kwargs else ()
-        for arg in args:  # the commonest cases of `signature`, without the cost of calling it
-            if (kind := type(arg)) is ndarray:
+        for arg in args:  # `signature`, written out for the commonest cases, since calling it would double their cost
+            kind = type(arg)
+            if kind is ndarray:
                 seen += arg.shape, arg.strides, arg.dtype
+            elif kind is int or kind is str:
+                seen += kind, arg
             else:
-                seen += (kind, arg) if kind is int or kind is str else signature(arg)
-        route = self.routes.get(seen) or active.route(self, seen, args, kwargs)
-        route.tally.calls += 1
+                seen += (readers.get(kind) or new_reader(arg))(arg)
+        dispatch = self.dispatches.get(seen) or first_call.new_dispatch(self, seen, args, kwargs)
+        dispatch.counter.calls += 1
+        guard = dispatch.guard
+        if guard is not None and guard(args, kwargs):
+            return dispatch.run_in_turn(args, kwargs, [])
         try:
-            return route.run(*args, **kwargs)
+            return dispatch.run(*args, **kwargs) if kwargs else dispatch.run(*args)
         except Unsupported as refusal:
             reason = str(refusal)
-        return route.fall_back(args, kwargs, [reason])
+        return dispatch.run_in_turn(args, kwargs, [reason])
 
     def choice(self, /, *args: Any, **kwargs: Any) -> Choice:
         """What a call with these arguments tries first. Runs, records and tunes nothing."""
-        return active.peek(self, args, kwargs)
+        return first_call.choice_for(self, args, kwargs)
 
-    def fingerprint(self, tunable: str) -> str:
-        if tunable not in self._fingerprints:
-            from cubefarm.declare.fingerprint.reach import reach
-
-            self._fingerprints[tunable] = reach(self, self.tunables[tunable]).fingerprint
-        return self._fingerprints[tunable]
-
-    def _changed(self) -> None:
-        self.routes: dict[tuple, Dispatch] = {}  # by signature
-        self._fingerprints: dict[str, str] = {}
-        active.register(self)
+    def explain(self, /, *args: Any, **kwargs: Any) -> str:
+        """Says where that choice comes from or, for a miss, what differs from the nearest entry."""
+        return first_call.explanation_for(self, args, kwargs)

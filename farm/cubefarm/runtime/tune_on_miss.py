@@ -1,146 +1,142 @@
-"""on_miss="tune": a search inside the application, on copies of the caller's arrays. Nothing isolates a crash."""
+"""on_miss="tune": a sweep's trials and final, inside the application and on copies of the caller's arrays."""
 
-import random
-import time
-from collections.abc import Callable
-from contextlib import nullcontext, suppress
-from functools import partial
-from importlib import import_module
-from typing import Any, NamedTuple
+from typing import Any
 
-from cubefarm.backends.arrays.memory import is_float, is_fp8, laid_out, span
-from cubefarm.backends.cpu.clock import CpuClock
-from cubefarm.backends.cuda.clock import GpuClock
-from cubefarm.calls.parse import parse_call
-from cubefarm.calls.spec import ArraySpec, map_leaves
+from cubefarm.backends.arrays.describe import strided_arrays
+from cubefarm.backends.arrays.memory import is_constant, is_on_host, spec_of
+from cubefarm.calls.spec import Arguments
 from cubefarm.declare.declaration import Declaration
 from cubefarm.declare.tunable import Variant
 from cubefarm.measure import sampling
-from cubefarm.measure.case import Case
-from cubefarm.measure.inputs import make_arguments
-from cubefarm.measure.operands import Arguments, Wrong
-from cubefarm.measure.probes import ragged_calls
+from cubefarm.measure.bench import Bench
+from cubefarm.measure.final import run_final
+from cubefarm.measure.finalists import default_outcome, pick_finalists, seconds_of
+from cubefarm.measure.inputs import CaseId
+from cubefarm.measure.jobs import Check, FinalJob, TrialsJob
+from cubefarm.measure.live_inputs import LiveInputs
+from cubefarm.measure.monitor import Monitor
+from cubefarm.measure.process_state import state_kept
+from cubefarm.measure.session import LocalSession, RequestContext
+from cubefarm.measure.trials import Trials
+from cubefarm.runtime import state
 from cubefarm.runtime.live_call import LiveCall
+from cubefarm.runtime.lookup import SetIndex
+from cubefarm.runtime.resolvers import Query
 from cubefarm.search import Exploration
-from cubejit import Unsupported, arrays, simulator
+from cubefarm.store.cache import Row
+from cubefarm.store.entries import Entry
+from cubefarm.store.outcomes import Outcome
+from cubejit import Unsupported, simulator
 
-_FINALISTS, _BATCH, _PERIOD = 4, 4, 61
+_BATCH = 4
+_KEPT_BYTES = 64 << 20
+_MOST_DELAYS = 8  # of one call whose data is constant, before it is left untuned
+_MOST_REMEMBERED = 65_536
 
 
-class Tuned(NamedTuple):
-    variant: Variant
-    for_key: Variant | None
+def tune_on_miss(query: Query, args: tuple, kwargs: dict[str, Any]) -> bool:
+    """Whether the call was tuned, or may be later: another thread is tuning, or its data is a warm-up's."""
+    op, live, loaded = query.op, query.live, query.loaded
+    slot = id(op), live.ordinal, live.call
+    if live.unwritable:  # an object may hold arrays, which would not be copied
+        loaded.warn(f"a call of {op.name} could not be tuned: {live.unwritable}")
+    if live.unwritable or loaded.tuning_attempts.get(slot, 0) >= _MOST_DELAYS:
+        return False
+    arguments = op.binding.canonical(args, kwargs)
+    on_device = next((array for array in strided_arrays(arguments) if not is_on_host(array)), None)
+    turn = object()
+    if (on_device is not None and live.backend.is_capturing(on_device)) or loaded.tuning.setdefault(
+        "by", turn
+    ) is not turn:
+        return True
+    if len(loaded.tuning_attempts) >= _MOST_REMEMBERED:
+        loaded.tuning_attempts.clear()
+    try:
+        with state_kept(), live.backend.working_on(on_device):
+            entry = _tuned(op, live, arguments)
+    except Exception as error:
+        loaded.warn(f"a call of {op.name} could not be tuned: {error}")
+        loaded.tuning_attempts[slot] = _MOST_DELAYS
+        return False
+    finally:
+        loaded.tuning.clear()
+    loaded.tuning_attempts[slot] = _MOST_DELAYS if entry else loaded.tuning_attempts.get(slot, 0) + 1
+    if entry:
+        loaded.tuned_here.setdefault(op, SetIndex(op, [], state.aliases, None)).add(Row.of(entry))
+    return True
 
 
-def tune(tunables: Declaration, call: LiveCall, args: tuple, kwargs: dict[str, Any]) -> Tuned:
+def _tuned(op: Declaration, live: LiveCall, arguments: Arguments) -> Entry | None:
+    """None if an array that no probe can vary is constant, and so would let a wrong variant pass."""
     if simulator.architecture:
         raise Unsupported("the simulator is on, and its times mean nothing")
-    with nullcontext() if call.gpu is None else import_module("cupy").cuda.Device(call.gpu):
-        return _Tuning(tunables, call, partial(_copies, (args, kwargs))).run()
+    inputs = LiveInputs(op, live.backend, live.call, arguments)
+    if any(spec_of(array).bytes > spec_of(array).itemsize and is_constant(array) for array in inputs.fixed_arrays()):
+        return None
+    bench = Bench(live.backend, live.device(), lambda call: (op, inputs), Monitor(), _KEPT_BYTES)
+    try:
+        return LocalSession.finish(_Search(op, live, LocalSession(bench)).run())
+    finally:
+        bench.forget()
 
 
-class _Tuning:
-    def __init__(self, tunables: Declaration, call: LiveCall, copies: Callable[[int], Arguments]) -> None:
-        self._tunables, self._call, self._copies = tunables, call, copies
-        self._defaults = tunables.defaults(call.kind)
-        self._clock = CpuClock() if call.gpu is None else GpuClock()
-        self._case = self._solved(copies, 0)
-        self._times: list[tuple[float, Variant]] = []
+class _Search:
+    """One call's search, from its defaults to a final that has a winner."""
 
-    def run(self) -> Tuned:
-        spaces = {name: self._tunables.tunables[name].space for name, _ in self._defaults}
-        exploration, batch = Exploration(spaces, {}, {}), self._defaults
-        while batch:
-            for variant in batch:
-                start = time.perf_counter()
-                exploration.tell(*variant, self._trial(variant), time.perf_counter() - start)
-            batch = [Variant(*proposal) for proposal in exploration.ask(_BATCH)]
-        ranking = [variant for _, variant in sorted(self._times, key=lambda timed: timed[0])]
-        if finalists := ranking[:_FINALISTS]:
-            runs = list(map(self._tunables.bound, finalists))
-            for run in runs:  # makes its plan
-                self._case.check(run)
-            samplers = [partial(self._clock.sample, run, self._case.operands) for run in runs]
-            ranking[:_FINALISTS] = [finalists[index] for index, _ in sampling.final(samplers, None, self._best() or 1)]
-        if not (winner := next(filter(self._is_right, ranking), None)):
-            raise Unsupported("no variant works")
-        general = (variant for variant in ranking if not self._tunables.tunables[variant.tunable].exact)
-        best = next((variant for variant in general if variant is winner or self._is_right(variant)), None)
-        return Tuned(winner, best if best and self._serves_key(best) else None)
+    def __init__(self, op: Declaration, live: LiveCall, session: LocalSession) -> None:
+        self._op, self._call, self._session = op, live.call, session
+        self._defaults = op.defaults(live.backend.kind)
+        self._stand_ins = () if op.reference else tuple(self._defaults)
+        self._trials = Trials(session)
+        self._outcomes: dict[str, Outcome] = {}
+        self._traps: tuple[tuple[str, Check], ...] = ()
 
-    def _is_right(self, variant: Variant) -> bool:
-        with suppress(Exception):
-            fresh, run, results = self._solved(self._copies, 1), self._tunables.bound(variant), list[Any]()
-            for _ in range(2):
-                fresh.check(run, results)
-            return True
-        return False
+    async def run(self) -> Entry:
+        while True:
+            await self._explore()
+            if not self._best_seconds():
+                raise Unsupported("no variant works")
+            done = await run_final(self._session, self._final(), self._context())
+            if done.entry:
+                return done.entry
+            self._outcomes |= {outcome.variant.identity: outcome for outcome in done.outcomes}
+            self._traps += done.traps
 
-    def _trial(self, variant: Variant) -> float | None:
-        run, operands = self._tunables.bound(variant), self._case.operands
-        try:
-            first = self._case.check(run)
-            operands.warm_up(run)
-            timing = sampling.trial(partial(self._clock.sample, run, operands), first, self._best())
-        except Exception as error:
-            if not isinstance(error, Wrong) or error.spoiled:
-                self._case = self._solved(self._copies, 0)
-            return None
-        self._times.append((timing.seconds, variant))
-        return timing.seconds
+    async def _explore(self) -> None:
+        exploration = Exploration({name: self._op.tunables[name].space for name, _ in self._defaults}, {}, {})
+        for outcome in self._outcomes.values():
+            exploration.tell(*outcome.variant, outcome.seconds, outcome.cost)
+        waiting = [variant for variant in self._defaults if variant.identity not in self._outcomes]
+        while waiting := waiting or [Variant(*proposal) for proposal in exploration.ask(_BATCH)]:
+            job = TrialsJob(self._call, tuple(waiting), best_seconds=self._best_seconds(), traps=self._traps)
+            for outcome in (await self._trials.run(job, self._context())).outcomes:
+                self._outcomes[outcome.variant.identity] = outcome
+                exploration.tell(*outcome.variant, outcome.seconds, outcome.cost)
+                waiting.remove(outcome.variant)
 
-    def _serves_key(self, variant: Variant) -> bool:
-        """Random indices, or sizes that shrink apart, could crash the application: so no probe has them."""
-        if not self._tunables.key:
-            return False
-        try:
-            call, key = parse_call(f"this.call({self._call.arguments})"), self._key(self._case)
-        except Exception:  # a call too long to write, or a key that fails
-            return False
-        if not all(is_float(array.dtype) for array in call.arrays()):
-            return False
-        passed = False
-        for probe in map(parse_call, ragged_calls(call)):
-            try:
-                case = self._solved(partial(make_arguments, self._tunables, probe, self._call.gpu is not None), 0)
-            except Exception:
-                continue
-            try:
-                if self._key(case) == key:
-                    passed = case.check(self._tunables.bound(variant)) > 0
-            except Unsupported:
-                continue
-            except Exception:
-                return False
-        return passed
+    def _final(self) -> FinalJob:
+        default = default_outcome(self._defaults, self._outcomes)
+        finalists, reserves = pick_finalists(self._outcomes.values(), [default])
+        return FinalJob(
+            call=self._call,
+            finalists=finalists,
+            stand_ins=self._stand_ins,
+            run_seconds=None,
+            set_name=self._op.name,
+            fingerprints=dict.fromkeys(self._op.tunables, ""),  # the entry ends with the code that it describes
+            reserves=reserves,
+            first_default=self._defaults[0],
+            default=default,
+            incumbent=default.variant if default else None,
+            faulty=tuple(outcome.variant for outcome in self._outcomes.values() if outcome.is_fault),
+            exact=frozenset(name for name, tunable in self._op.tunables.items() if tunable.exact),
+            same_key_calls=(),
+            seconds=sampling.FINAL_SECONDS,
+            searched=True,
+        )
 
-    def _solved(self, make: Callable[[int], Arguments], seed: int) -> Case:
-        case = Case(self._tunables, make, seed, self._call.gpu is not None)
-        default = partial(self._tunables.run_untuned, self._call.kind)
-        case.solve(self._tunables.reference or default, default)
-        case.require_substance()
-        return case
+    def _context(self) -> RequestContext:
+        return RequestContext(CaseId(self._call), list(self._stand_ins), limit=0.0, reference_limit=0.0)
 
-    def _key(self, case: Case) -> str | None:
-        return self._tunables.key_text(case.operands.args, case.operands.kwargs)
-
-    def _best(self) -> float | None:
-        return min((seconds for seconds, _ in self._times), default=None)
-
-
-def _copies(arguments: Arguments, seed: int) -> Arguments:
-    """In the same layouts. A seed other than 0 shrinks the floats unevenly: fresh values, but still valid."""
-    made: dict[int, Any] = {}
-    factors = random.Random(seed)
-
-    def copy(leaf: Any) -> Any:
-        if arrays.library(leaf) and id(leaf) not in made:
-            spec = ArraySpec.of(leaf)
-            flat = arrays.empty([len(spec.extent())], spec.dtype, like=leaf)
-            span(flat)[:] = span(leaf)
-            for start in range(_PERIOD) if seed and is_float(spec.dtype) and not is_fp8(spec.dtype) else ():
-                flat[start::_PERIOD] = flat[start::_PERIOD] * factors.uniform(0.5, 1)
-            made[id(leaf)] = laid_out(flat, spec)
-        return made.get(id(leaf), leaf)
-
-    return map_leaves(copy, arguments)
+    def _best_seconds(self) -> float | None:
+        return min((seconds_of(outcome) for outcome in self._outcomes.values() if outcome.seconds), default=None)

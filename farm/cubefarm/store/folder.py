@@ -1,16 +1,17 @@
 """The folder that a sweep writes: its journal and its cache, held by one sweep at a time."""
 
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from cubefarm.declare.tunable import Variant
 from cubefarm.errors import BadInput
-from cubefarm.store.cache import CACHE_NAME, Cache, CorruptCache, Entry, latest_entries
-from cubefarm.store.journal import JOURNAL_NAME, Journal, Subject
+from cubefarm.store.cache import CACHE_NAME, Cache, CorruptCache, latest_entries
+from cubefarm.store.entries import Entry
+from cubefarm.store.journal import JOURNAL_NAME, Journal
+from cubefarm.store.outcomes import Subject
+from cubejit.files import locked
 
 
 @dataclass
@@ -28,7 +29,7 @@ class Folder:
             cache = Cache.read(path) if (path / CACHE_NAME).exists() else Cache()
             return cls(path, journal, list(cache.entries()), cache.binaries)
         except CorruptCache:
-            if not journal.verdicts:
+            if not journal.results:
                 raise
             return cls(path, journal, [], {})  # the journal makes it again
 
@@ -45,10 +46,11 @@ class Folder:
 @contextmanager
 def held(path: Path) -> Iterator[Folder]:
     path.mkdir(parents=True, exist_ok=True)
-    try:
-        lock = FileLock(path / ".lock").acquire(blocking=False)
-    except Timeout:
-        raise BadInput(f"{path} is in use by another sweep: wait for it, or choose another --out") from None
-    with lock, closing((folder := Folder.read(path)).journal):
-        folder.journal.open()
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(locked(path / ".lock", wait=False))
+        except BlockingIOError:
+            raise BadInput(f"{path} is in use by another sweep: wait for it, or choose another --out") from None
+        folder = Folder.read(path)
+        stack.enter_context(closing(folder.journal)).open()
         yield folder

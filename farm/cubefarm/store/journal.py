@@ -1,4 +1,4 @@
-"""The journal: every outcome and verdict of the sweeps into one folder, appended as they arrive."""
+"""The journal: every outcome and result of the sweeps into one folder, appended as they arrive."""
 
 import os
 import struct
@@ -6,57 +6,26 @@ import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from enum import IntEnum
 from pathlib import Path
-from typing import NamedTuple
 
 import msgpack
 
 from cubefarm.backends.device import Device
 from cubefarm.errors import BadInput
-from cubefarm.measure.jobs import Outcome, Status
-from cubefarm.store.cache import Cache, Entry
+from cubefarm.store import migration
+from cubefarm.store.cache import Cache
 from cubefarm.store.codec import MALFORMED, typed, unpack
+from cubefarm.store.entries import Entry
+from cubefarm.store.outcomes import Batch, CallResult, Outcome, Status, Subject
+from cubefarm.util.files import write_whole
 
-VERSION = 1
+VERSION = 2
 JOURNAL_NAME = "journal.msgpack"  # in a sweep's folder
 _MAGIC = b"cubefarm journal "
-_HEADER = _MAGIC + b"%d\n" % VERSION
+_HEADER, _HEADER_1 = _MAGIC + b"%d\n" % VERSION, _MAGIC + b"1\n"
 _MARK = b"\xc1CF\n"  # starts each record, so that reading can go on past a damaged one
 _FRAME = struct.Struct("<4sII")  # the mark, the length and the CRC-32
 _STATUSES = set(Status)
-
-Subject = tuple[str, Device]  # a call on a kind of device
-Limits = tuple[float | None, float]  # for a run and for a compile
-
-
-class Effort(IntEnum):
-    CUT_SHORT = 0
-    SETTLED = 1  # more was unlikely to pay
-    EXHAUSTED = 2
-
-
-class Batch(NamedTuple):
-    call: str
-    device: Device
-    worker: str
-    start: float  # Unix time
-    end: float
-    stamps: dict[str, str]  # of each tunable: what its outcomes hold for
-    limits: Limits
-    outcomes: tuple[Outcome, ...]
-    final: bool
-
-
-class CallResult(NamedTuple):
-    call: str
-    device: Device
-    basis: str  # a digest of the tunables and spaces that took part
-    effort: int
-    limits: Limits | None  # if any variant ran into them
-    entry: Entry | None
-    error: str | None  # why there is no entry
-    notes: tuple[str, ...]
 
 
 class Journal:
@@ -64,7 +33,7 @@ class Journal:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.verdicts: dict[Subject, CallResult] = {}
+        self.results: dict[Subject, CallResult] = {}
         self.binaries: dict[str, bytes] = {}
         self.devices: set[Device] = set()
         self._batches: dict[Subject, list[bytes]] = defaultdict(list)  # packed: a tenth of the memory
@@ -73,6 +42,9 @@ class Journal:
         self._descriptor: int | None = None
         self._whole_bytes = 0
         content = path.read_bytes() if path.exists() else b""
+        self._migrated: bytes | None = None  # what `open` must first write in place of an older format
+        if content.startswith(_HEADER_1):
+            content = self._migrated = _migrated(content)
         if not _HEADER.startswith(content[: len(_HEADER)]):
             problem = "was written by a newer cubefarm: upgrade" if content.startswith(_MAGIC) else "is not a journal"
             raise BadInput(f"{path} {problem}")
@@ -82,6 +54,9 @@ class Journal:
                 self._remember(record)
 
     def open(self) -> None:
+        if self._migrated:
+            write_whole(self.path, self._migrated)
+            self._migrated = None
         self._descriptor = os.open(self.path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
         os.ftruncate(self._descriptor, self._whole_bytes)  # a torn tail
         if not self._whole_bytes:
@@ -95,15 +70,15 @@ class Journal:
     def add_batch(self, batch: Batch) -> None:
         self._append("batch", batch)
 
-    def add_verdict(self, verdict: CallResult, binaries: tuple[tuple[str, bytes], ...] = ()) -> None:
-        for binary in binaries:
-            if binary[0] not in self.binaries:
-                self._append("binary", binary)
-        self._append("verdict", verdict)
+    def add_result(self, result: CallResult, binaries: dict[str, bytes]) -> None:
+        for digest, content in binaries.items():
+            if digest not in self.binaries:
+                self._append("binary", (digest, content))
+        self._append("result", result)
 
-    def batches(self, subject: Subject, void: bool = True) -> Iterator[Batch]:
-        """Without `void`, a sweep that found no choice counts as if it had not run, so that it is tried again."""
-        for record in (self._batches if void else self._standing).get(subject, ()):
+    def batches(self, subject: Subject, include_failed_sweeps: bool = True) -> Iterator[Batch]:
+        """A failed sweep is one that found no choice for the call. Leaving it out has its variants tried again."""
+        for record in (self._batches if include_failed_sweeps else self._standing).get(subject, ()):
             try:
                 batch = typed(Batch, unpack(record)[1])
             except MALFORMED:
@@ -112,14 +87,14 @@ class Journal:
                 yield batch
 
     def subjects(self) -> list[Subject]:
-        return list(dict.fromkeys([*self._batches, *self.verdicts]))
+        return list(dict.fromkeys([*self._batches, *self.results]))
 
     def entries(self, earlier: Iterable[Entry] = ()) -> list[Entry]:
         """With the entries of an earlier cache on which the journal has nothing later to say."""
-        entries = [verdict.entry for verdict in self.verdicts.values() if verdict.entry]
+        entries = [result.entry for result in self.results.values() if result.entry]
         for entry in earlier:
-            verdict = self.verdicts.get((entry.call, entry.device))
-            if not verdict or (verdict.entry and verdict.entry.measured < entry.measured):
+            result = self.results.get((entry.call, entry.device))
+            if not result or (result.entry and result.entry.measured < entry.measured):
                 entries.append(entry)
         return entries
 
@@ -128,7 +103,7 @@ class Journal:
 
     def _append(self, kind: str, fields: tuple) -> None:
         record = msgpack.packb((kind, fields))
-        self._write(_FRAME.pack(_MARK, len(record), zlib.crc32(record)) + record)
+        self._write(_framed(record))
         self._remember(record)
 
     def _write(self, content: bytes) -> None:
@@ -149,12 +124,24 @@ class Journal:
         if kind == "batch":
             self._batches[subject].append(record)
             self._standing[subject].append(record)
-        elif not (verdict := typed(CallResult, fields)).entry:
+        elif not (result := typed(CallResult, fields)).entry:
             del self._standing[subject][self._settled.get(subject, 0) :]
-            self.verdicts[subject] = verdict
-        elif verdict.entry.is_whole(self.binaries):  # else a binary was lost with a damaged record
+            self.results[subject] = result
+        elif result.entry.is_whole(self.binaries):  # else a binary was lost with a damaged record
             self._settled[subject] = len(self._standing[subject])
-            self.verdicts[subject] = verdict
+            self.results[subject] = result
+
+
+def _framed(record: bytes) -> bytes:
+    return _FRAME.pack(_MARK, len(record), zlib.crc32(record)) + record
+
+
+def _migrated(content: bytes) -> bytes:
+    frames = [_HEADER]
+    for _, record in _records(content):
+        with suppress(*MALFORMED):
+            frames.append(_framed(msgpack.packb(migration.record_of(*unpack(record)))))
+    return b"".join(frames)
 
 
 def _is_sound(outcome: Outcome) -> bool:

@@ -3,69 +3,78 @@
 from dataclasses import dataclass
 from functools import cached_property
 
+from cubefarm.declare.declaration import Declaration
 from cubefarm.declare.fingerprint.files import package_digest
 from cubefarm.declare.tunable import Variant
-from cubefarm.runtime.tunable_set import TunableSet
 from cubefarm.space import Space
-from cubefarm.store.cache import Entry
+from cubefarm.store.entries import Entry
 from cubejit.program import digest_of
 
 TIMING_METHOD = 1  # raise it when times from before and after a change cannot be compared
-_SPARE_ORACLES = 32
+_SPARE_STAND_INS = 32
 
 
 @dataclass(frozen=True)
 class Candidates:
     """The tunables of a set that compete on one kind of device."""
 
-    tunables: TunableSet
+    op: Declaration
     spaces: dict[str, Space]
     fingerprints: dict[str, str]
-    defaults: tuple[Variant, ...]
-    oracles: tuple[Variant, ...]
+    defaults: tuple[Variant, ...]  # of those that are not skipped
+    first_default: Variant  # skipped or not
+    stand_ins: tuple[Variant, ...]
     exact: frozenset[str]  # tunables that are built anew for each call
 
     @classmethod
-    def of(cls, tunables: TunableSet, kind: str, skip: tuple[str, ...]) -> "Candidates":
-        defaults = tuple(variant for variant in tunables.defaults(kind) if variant.tunable not in skip)
-        spaces = {name: tunables.tunables[name].space for name, _ in defaults}
+    def of(cls, op: Declaration, kind: str, skip: tuple[str, ...]) -> "Candidates | None":
+        """None if no tunable is left."""
+        if not (tunables := [tunable for tunable in op.tunables_for(kind) if tunable.name not in skip]):
+            return None
+        spaces = {tunable.name: tunable.space for tunable in tunables}
         for space in spaces.values():
             len(space)  # one that is past the limit is refused here, before anything runs
-        fingerprints = {name: tunables.fingerprint(name) for name in spaces}
-        exact = frozenset(name for name in spaces if tunables.tunables[name].exact)
-        return cls(tunables, spaces, fingerprints, defaults, oracles_of(tunables, kind), exact)
+        first = op.tunables_for(kind)[0]
+        return cls(
+            op,
+            spaces,
+            fingerprints={name: op.fingerprint(name) for name in spaces},
+            defaults=tuple(Variant(tunable.name, tunable.default) for tunable in tunables),
+            first_default=Variant(first.name, first.default),
+            stand_ins=stand_ins_of(op, kind),
+            exact=frozenset(tunable.name for tunable in tunables if tunable.exact),
+        )
 
     @cached_property
-    def stamps(self) -> dict[str, str]:
+    def code_versions(self) -> dict[str, str]:
+        """A tunable's outcomes hold for as long as its own stays."""
         return {name: f"{fingerprint}/{TIMING_METHOD}" for name, fingerprint in self.fingerprints.items()}
 
     @cached_property
-    def basis(self) -> str:
-        parts = [
-            (self.stamps[name], self.spaces[name].digest(), Variant(name, c).identity) for name, c in self.defaults
-        ]
-        return digest_of(repr((self.tunables.name, parts)).encode())
+    def _digest(self) -> str:
+        parts = [(self.code_versions[v.tunable], self.spaces[v.tunable].digest(), v.identity) for v in self.defaults]
+        return digest_of(repr((self.op.name, self.first_default.identity, parts)).encode())
 
-    def basis_of(self, entry: Entry | None) -> str:
-        """What a verdict rests on. Another cubejit may write other programs, which shipped binaries would not serve."""
+    def sweep_digest(self, entry: Entry | None) -> str:
+        """What a result rests on. Another cubejit may write other programs, which shipped binaries would not serve."""
         ships = entry and any(choice.binaries for choice in entry.choices)
-        return f"{self.basis} {package_digest('cubejit')}" if ships else self.basis
+        return f"{self._digest} {package_digest('cubejit')}" if ships else self._digest
 
     @cached_property
     def size(self) -> int:
-        return sum(len(self.spaces[name]) + (config not in self.spaces[name]) for name, config in self.defaults)
+        outside = [variant for variant in self.defaults if variant.config not in self.spaces[variant.tunable]]
+        return sum(map(len, self.spaces.values())) + len(outside)
 
     def has(self, variant: Variant) -> bool:
-        return variant.tunable in self.spaces and self.tunables.has(variant)
+        return variant.tunable in self.spaces and self.op.has(variant)
 
 
-def oracles_of(tunables: TunableSet, kind: str) -> tuple[Variant, ...]:
+def stand_ins_of(op: Declaration, kind: str) -> tuple[Variant, ...]:
     """What stands in for a reference: the defaults, then a few others, since a default config may refuse a call."""
-    if tunables.reference:
+    if op.reference:
         return ()
-    defaults = tunables.defaults(kind)
-    spaces = {name: tunables.tunables[name].space for name, _ in defaults}
-    spares = [
-        Variant(n, config) for n, space in spaces.items() for config in space[:: len(space) // _SPARE_ORACLES + 1]
-    ]
-    return tuple({variant.identity: variant for variant in (*defaults, *spares)}.values())
+    variants = op.defaults(kind)
+    for tunable in op.tunables_for(kind):
+        every = len(tunable.space) // _SPARE_STAND_INS + 1
+        variants += [Variant(tunable.name, config) for config in tunable.space[::every]]
+    return tuple({variant.identity: variant for variant in variants}.values())

@@ -1,4 +1,4 @@
-"""The driver: it keeps every device at work until each call has a verdict."""
+"""The driver: it keeps every device at work until each call has a result."""
 
 import asyncio
 import math
@@ -10,13 +10,15 @@ from dataclasses import dataclass
 from cubefarm.backends.device import Device
 from cubefarm.calls.spec import Call
 from cubefarm.declare.tunable import Variant
-from cubefarm.measure.jobs import Report, lack_of_room
-from cubefarm.store.journal import Batch, CallResult, Journal, Subject
+from cubefarm.measure.jobs import FinalDone, FinalJob, SweepReply, lack_of_room
+from cubefarm.store.journal import Journal
+from cubefarm.store.outcomes import Batch, CallResult, Subject
 from cubefarm.sweep.call_search import CallSearch
 from cubefarm.sweep.history import SetHistory
 from cubefarm.sweep.plan import Plan
 from cubefarm.sweep.queue import Assignment, WorkQueue
-from cubefarm.worker.protocol import ORPHAN_SECONDS, TaskScope, Worker, WorkerLost, WorkerSource
+from cubefarm.util.tasks import TaskScope
+from cubefarm.worker.protocol import ORPHAN_SECONDS, Worker, WorkerLost, WorkerSource, loss_notice
 
 _SLOTS_WHEN_COMPILING_AHEAD = 3
 _STRIKES = 3
@@ -28,151 +30,166 @@ class Slot:
     """Room for one job on a device. With several, one batch compiles while another runs."""
 
     worker: Worker
-    study: CallSearch | None = None
+    search: CallSearch | None = None
     busy: bool = False
 
 
 class Driver:
-    def __init__(self, plan: Plan, journal: Journal, incumbents: dict[Subject, Variant]) -> None:
-        self._plan, self._journal, self._incumbents = plan, journal, incumbents
-        self.pools: dict[Device, WorkQueue] = {}
+    """Gives each kind of device its own queue of these calls, hands their jobs to workers, and journals the replies."""
+
+    def __init__(
+        self, plan: Plan, calls: list[Call], journal: Journal, incumbents: dict[Subject, Variant], budget: float | None
+    ) -> None:
+        self.calls = calls
+        self._plan, self._journal, self._incumbents, self._budget = plan, journal, incumbents, budget
+        self.queues: dict[Device, WorkQueue] = {}
         self.slots: list[Slot] = []
         self.trials: Counter[str] = Counter()  # by worker
         self.started: float | None = None  # when the first device joined
-        self.on_verdict: Callable[[CallResult], None] = lambda verdict: None
+        self.on_result: Callable[[CallResult], None] = lambda result: None
         self.on_notice: Callable[[str], None] = lambda notice: None
         self._idle: dict[Device, list[Slot]] = {}
         self._strikes: Counter[str] = Counter()
-        self._orphaned: dict[Device, float] = {}  # since when a pool has had no device
-        self._crew = TaskScope()
+        self._orphaned: dict[Device, float] = {}  # since when a queue has had no device
+        self._given_up: set[Device] = set()
+        self._tasks = TaskScope()
 
     @property
     def left(self) -> int:
-        return sum(pool.left for pool in self.pools.values())
+        return sum(queue.left for queue in self.queues.values())
 
     def expect(self, device: Device, room: float = math.inf) -> WorkQueue:
         """The sweep is to cover this kind of device. Calls whose arrays take more than `room` are refused at once."""
         self._orphaned.pop(device, None)
-        if device not in self.pools:
-            calls, refusals = [], []
-            for op, listed in self._plan.calls.items():
-                by_text = {str(call): call for call in _middle_first(listed)}
-                field = self._plan.field(op, device.kind)
-                family = SetHistory(list(by_text), field, device, self._plan.options, self._journal, self._incumbents)
-                for text, call in by_text.items():
-                    if family.is_current(text):
-                        continue
-                    if room < math.inf and (error := lack_of_room(call, room)):
-                        refusals.append(family.refusal(text, error))
-                    else:
-                        calls.append((text, family))
-            total, budgeted = sum(map(len, self._plan.calls.values())), self._plan.options.budget is not None
-            self.pools[device], self._idle[device] = WorkQueue(device, total, calls, budgeted), []
-            for verdict in refusals:
-                self._journal.add_verdict(verdict, ())
-                self.on_verdict(verdict)
-        return self.pools[device]
+        self._given_up.discard(device)
+        if device in self.queues:
+            return self.queues[device]
+        by_op: dict[str, list[Call]] = {}
+        for call in self.calls:
+            by_op.setdefault(call.op, []).append(call)
+        waiting, refusals = [], []
+        for op, calls in by_op.items():
+            candidates = self._plan.candidates(op, device.kind)
+            history = SetHistory(
+                _middle_first(calls), candidates, device, self._plan.options, self._journal, self._incumbents
+            )
+            for call in history.calls:
+                if history.is_current(call):
+                    continue
+                if room < math.inf and (error := lack_of_room(call, room)):
+                    refusals.append(history.refusal(call, error))
+                else:
+                    waiting.append((call, history))
+        self.queues[device] = WorkQueue(device, len(self.calls), waiting, budgeted=self._budget is not None)
+        self._idle[device] = []
+        for result in refusals:
+            self._journal.add_result(result, {})
+            self.on_result(result)
+        return self.queues[device]
 
     def abandon(self, device: Device) -> None:
         self._orphaned[device] = time.monotonic()
 
     def join(self, worker: Worker) -> None:
         self.started = self.started or time.monotonic()
-        pool = self.expect(worker.device)
+        queue = self.expect(worker.device)
         slots = [Slot(worker) for _ in range(_SLOTS_WHEN_COMPILING_AHEAD if worker.width else 1)]
-        pool.workers.append(worker)
+        queue.workers.append(worker)
         self.slots += slots
         self._idle[worker.device] += slots
-        self._dispatch(pool)
+        self._dispatch(queue)
 
-    async def run(self, supply: WorkerSource) -> None:
-        """`supply` calls `expect` and `join` for as long as devices keep coming."""
-        await self._crew.run(supply(self), self._keep_time())
+    async def run(self, source: WorkerSource) -> None:
+        """`source` calls `expect` and `join` for as long as devices keep coming."""
+        await self._tasks.run(source(self), self._keep_time())
 
     async def _keep_time(self) -> None:
         while True:
             await asyncio.sleep(_TICK)
             for device, since in list(self._orphaned.items()):
-                if time.monotonic() - since > ORPHAN_SECONDS and since > -math.inf and not self.pools[device].is_done:
+                if time.monotonic() - since > ORPHAN_SECONDS and not self.queues[device].is_done:
                     self.on_notice(f"no {device} is left, and none came back in {ORPHAN_SECONDS:.0f} s")
-                    self._orphaned[device] = -math.inf
+                    del self._orphaned[device]
+                    self._given_up.add(device)
             self._end_if_over()
 
     def _end_if_over(self) -> None:
-        if self.pools and all(p.is_done or self._orphaned.get(d) == -math.inf for d, p in self.pools.items()):
-            self._crew.finish()
+        if self.queues and all(queue.is_done or device in self._given_up for device, queue in self.queues.items()):
+            self._tasks.finish()
 
-    def _dispatch(self, pool: WorkQueue) -> None:
-        budget, idle = self._plan.options.budget, self._idle[pool.device]
-        if budget is not None and time.monotonic() - (self.started or 0) + pool.finals_seconds() >= budget:
-            pool.run_out_of_time()
+    def _dispatch(self, queue: WorkQueue) -> None:
+        budget, idle = self._budget, self._idle[queue.device]
+        if budget is not None and time.monotonic() - (self.started or 0) + queue.finals_seconds() >= budget:
+            queue.run_out_of_time()
         for slot in idle[::-1]:  # the last to finish first: its call is the likeliest to have work
-            if assignment := pool.take(slot.worker, slot.study):
+            if assignment := queue.take(slot.worker, slot.search):
                 idle.remove(slot)
-                if slot.study:
-                    slot.study.rest()
-                slot.study, slot.busy = assignment.study, True
-                self._crew.start(self._work(pool, slot, assignment))
-            elif not pool.returned:
+                if slot.search:
+                    slot.search.rest()
+                slot.search, slot.busy = assignment.search, True
+                self._tasks.start(self._work(queue, slot, assignment))
+            elif not queue.returned:
                 break
-        for study in [study for study in pool.active if study.verdict]:
-            self._conclude(pool, study)
+        for search in [search for search in queue.active if search.result]:
+            self._conclude(queue, search, {})
         self._end_if_over()
 
-    async def _work(self, pool: WorkQueue, slot: Slot, assignment: Assignment) -> None:
+    async def _work(self, queue: WorkQueue, slot: Slot, assignment: Assignment) -> None:
         worker, start = slot.worker, time.time()
         try:
-            report = await worker.run(assignment.job)
+            reply = await worker.run(assignment.job)
         except WorkerLost as loss:
-            pool.returned.append(assignment)
-            self._drop(pool, worker, f"{worker.name} was lost, and its work moves elsewhere: {loss}")
+            queue.returned.append(assignment)
+            self._drop(queue, worker, loss_notice(worker, loss))
         else:
-            if report.doubtful and not assignment.doubted and pool.has_others(worker):
-                pool.returned.append(Assignment(assignment.study, assignment.job, worker))
+            if reply.device_suspect and not assignment.suspect and queue.has_others(worker):
+                queue.returned.append(Assignment(assignment.search, assignment.job, worker))
             else:
-                self._absorb(pool, assignment, report, worker, start)
+                self._absorb(queue, assignment, reply, worker, start)
         slot.busy = False
-        if worker in pool.workers:
-            self._idle[pool.device].append(slot)
-        self._dispatch(pool)
+        if worker in queue.workers:
+            self._idle[queue.device].append(slot)
+        self._dispatch(queue)
 
-    def _absorb(self, pool: WorkQueue, assignment: Assignment, report: Report, worker: Worker, start: float) -> None:
-        study, job, field = assignment.study, assignment.job, assignment.study.family.field
+    def _absorb(
+        self, queue: WorkQueue, assignment: Assignment, reply: SweepReply, worker: Worker, start: float
+    ) -> None:
+        search, job = assignment.search, assignment.job
         self._plan.require_unedited()
-        if not study.verdict:
-            limits, final = self._plan.options.limits, job.final is not None
-            stamps = field.stamps if final else {o.tunable: field.stamps[o.tunable] for o in report.outcomes}
-            self._journal.add_batch(
-                Batch(job.call, pool.device, worker.name, start, time.time(), stamps, limits, report.outcomes, final)
-            )
-        self.trials[worker.name] += len(report.outcomes)
-        study.absorb(job, report)
-        if study.verdict and study in pool.active:
-            self._conclude(pool, study, report.binaries)
-        if not report.doubtful:
-            if any(outcome.seconds for outcome in report.outcomes):
+        if not search.result:
+            is_final, versions = isinstance(job, FinalJob), search.history.candidates.code_versions
+            if not is_final:
+                versions = {outcome.tunable: versions[outcome.tunable] for outcome in reply.outcomes}
+            where = job.call.text, queue.device, worker.name, start, time.time()
+            self._journal.add_batch(Batch(*where, versions, self._plan.options.limits, reply.outcomes, is_final))
+        self.trials[worker.name] += len(reply.outcomes)
+        search.absorb(job, reply)
+        if search.result and search in queue.active:
+            self._conclude(queue, search, reply.binaries if isinstance(reply, FinalDone) else {})
+        if not reply.device_suspect:
+            if any(outcome.seconds for outcome in reply.outcomes):
                 del self._strikes[worker.name]
-            if suspect := assignment.doubted:
-                self._strike(pool, suspect)
+            if assignment.suspect:
+                self._strike(queue, assignment.suspect)
 
-    def _conclude(self, pool: WorkQueue, study: CallSearch, binaries: tuple[tuple[str, bytes], ...] = ()) -> None:
-        assert study.verdict
-        pool.retire(study)
-        if study.verdict is not study.standing:
-            self._journal.add_verdict(study.verdict, binaries)
-            self.on_verdict(study.verdict)
+    def _conclude(self, queue: WorkQueue, search: CallSearch, binaries: dict[str, bytes]) -> None:
+        assert search.result
+        queue.retire(search)
+        if search.result is not search.standing:
+            self._journal.add_result(search.result, binaries)
+            self.on_result(search.result)
 
-    def _strike(self, pool: WorkQueue, worker: Worker) -> None:
+    def _strike(self, queue: WorkQueue, worker: Worker) -> None:
         self._strikes[worker.name] += 1
-        if self._strikes[worker.name] >= _STRIKES and worker in pool.workers and pool.has_others(worker):
+        if self._strikes[worker.name] >= _STRIKES and worker in queue.workers and queue.has_others(worker):
             worker.retire()
-            self._drop(pool, worker, f"{worker.name} is retired: what fails there works on other devices")
+            self._drop(queue, worker, f"{worker.name} is retired: what fails there works on other devices")
 
-    def _drop(self, pool: WorkQueue, worker: Worker, notice: str) -> None:
-        if worker in pool.workers:
-            pool.workers.remove(worker)
+    def _drop(self, queue: WorkQueue, worker: Worker, notice: str) -> None:
+        if worker in queue.workers:
+            queue.workers.remove(worker)
             self.slots = [slot for slot in self.slots if slot.worker is not worker]
-            self._idle[pool.device][:] = [slot for slot in self._idle[pool.device] if slot.worker is not worker]
+            self._idle[queue.device][:] = [slot for slot in self._idle[queue.device] if slot.worker is not worker]
             self.on_notice(notice)
 
 

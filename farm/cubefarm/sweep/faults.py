@@ -3,17 +3,21 @@
 import re
 from collections import Counter, defaultdict
 
-from cubefarm.measure.jobs import Outcome, Status
-from cubefarm.store.journal import CallResult
+from cubefarm.store.outcomes import CallResult, Outcome, Status
 
-_NUMBER = re.compile(r"(?<![A-Za-z_\d])-?\d[\d.e+-]*")
+_NUMBER = re.compile(r"(?<![A-Za-z_\d])-?\d[\d.,e+-]*")
+
+
+def without_numbers(message: str) -> str:
+    """Equal for messages that differ only in their numbers."""
+    return _NUMBER.sub("", message)
 
 
 def summary(outcomes: list[Outcome]) -> list[str]:
     """A line for each kind of fault of each tunable."""
     groups = defaultdict(list)
     for outcome in outcomes:
-        if outcome.status not in (Status.OK, Status.UNSUPPORTED):
+        if outcome.has_failed:
             groups[outcome.tunable, outcome.status, _pattern(outcome)].append(outcome)
     return [
         f"{first.variant}{f' (and {len(others)} more)' if others else ''}: {first.status}: {_headline(first)}"
@@ -21,12 +25,12 @@ def summary(outcomes: list[Outcome]) -> list[str]:
     ]
 
 
-def grouped_notes(verdicts: list[CallResult]) -> dict[str, list[str]]:
+def grouped_notes(results: list[CallResult]) -> dict[str, list[str]]:
     """The calls of each note. Of notes that differ only in their numbers, the first stands for all."""
     groups: dict[str, tuple[str, dict[str, None]]] = {}
-    for verdict in verdicts:
-        for note in verdict.notes:
-            groups.setdefault(_NUMBER.sub("", note), (note, {}))[1][verdict.call] = None
+    for result in results:
+        for note in result.notes:
+            groups.setdefault(without_numbers(note), (note, {}))[1][result.call] = None
     return {note: list(calls) for note, calls in groups.values()}
 
 
@@ -48,4 +52,4 @@ def _headline(outcome: Outcome) -> str:
 
 
 def _pattern(outcome: Outcome) -> str:
-    return _NUMBER.sub("", _headline(outcome))
+    return without_numbers(_headline(outcome))

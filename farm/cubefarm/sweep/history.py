@@ -1,120 +1,162 @@
-"""The calls of one set on one kind of device, and what their studies learn from each other and from the journal."""
+"""What the searches of one set on one kind of device learn from each other and from the journal."""
 
 from collections import defaultdict
+from contextlib import suppress
+from itertools import islice
 
 import numpy as np
 
 from cubefarm.backends.device import Device
 from cubefarm.calls.distance import CallDistance
-from cubefarm.calls.spec import op_in
+from cubefarm.calls.parse import parse_call
+from cubefarm.calls.spec import Call, op_in
 from cubefarm.declare.tunable import Variant
-from cubefarm.measure.jobs import Outcome, Status
+from cubefarm.errors import BadInput
 from cubefarm.space import Config
-from cubefarm.store.journal import CallResult, Effort, Journal, Subject
+from cubefarm.store.journal import Journal
+from cubefarm.store.migration import VERSION_1
+from cubefarm.store.outcomes import CallResult, Effort, Outcome, Status, Subject, current_outcomes
 from cubefarm.sweep.candidates import Candidates
 from cubefarm.sweep.plan import Options
 
-_PRIOR_CALLS, _PRIOR_DEVICES, _SIBLINGS = 6, 3, 6
-_MAX_PRIOR_BATCHES, _SEARCHED_FOR_SIBLINGS = 200, 256
+_PRIOR_CALLS, _PRIOR_DEVICES, _MAX_PRIOR_BATCHES = 6, 3, 200
+_SAME_KEY_CALLS, _SEARCHED_FOR_KEY = 2, 256
+
+History = list[tuple[Config, float | None]]
 
 
 class SetHistory:
+    """A set's calls on one kind of device: which are current, what each may resume from, and which are alike."""
+
     def __init__(
         self,
-        calls: list[str],
-        field: Candidates,
+        calls: list[Call],
+        candidates: Candidates,
         device: Device,
         options: Options,
         journal: Journal,
         incumbents: dict[Subject, Variant],
     ) -> None:
-        self.calls, self.field, self.device, self.options = calls, field, device, options
+        self.calls, self.candidates, self.device, self.options = calls, candidates, device, options
         self._journal, self._incumbents = journal, incumbents
-        self.built: dict[str, list[Config]] = {name: [] for name in field.spaces}
+        self.built: dict[str, list[Config]] = {name: [] for name in candidates.spaces}
         self._built: set[str] = set()
-        self.keys: dict[str, str | None] = {}  # of the calls whose inputs have been made
-        op = op_in(calls[0]) + "("
-        earlier = [call for call, other in journal.subjects() if other == device and call.startswith(op)]
-        self._kin = CallDistance(list(dict.fromkeys(calls + earlier)))
-        self._swept, self._measured = np.zeros((2, len(self._kin.calls)), bool)
+        self.keys: dict[Call, str | None] = {}  # of the calls whose inputs have been made
+        earlier = self._calls_in_journal()
+        self._distance = CallDistance(list(dict.fromkeys(calls + earlier)))
+        self._swept, self._measured = np.zeros((2, len(self._distance.calls)), bool)
         self._swept[: len(calls)] = True
-        self._measured[list(map(self._kin.place, earlier))] = True
+        self._measured[list(map(self._distance.place, earlier))] = True
 
-    def is_current(self, call: str) -> bool:
-        verdict, options = self.verdict(call), self.options
-        effort = Effort.EXHAUSTED if options.exhaustive or options.budget is not None else Effort.SETTLED
-        if not verdict or not verdict.entry:
+    def is_current(self, call: Call) -> bool:
+        result, options = self.result(call), self.options
+        if not result or not result.entry or result.entry.doubtful:
             return False
-        unchanged = verdict.basis == self.field.basis_of(verdict.entry)
-        return unchanged and verdict.effort >= effort and verdict.limits in (None, options.limits)
+        if options.retry and any(
+            o.has_failed for o in current_outcomes(self._journal.batches((call.text, self.device)))
+        ):
+            return False
+        effort = Effort.EXHAUSTED if options.exhaustive or options.budget is not None else Effort.SETTLED
+        unchanged = result.sweep_digest == self.candidates.sweep_digest(result.entry)
+        return unchanged and result.effort >= effort and result.limits in (None, options.limits)
 
-    def refusal(self, call: str, error: str) -> CallResult:
-        self.keys[call] = None  # so that it is no other call's sibling
-        return CallResult(call, self.device, self.field.basis, Effort.CUT_SHORT, None, None, error, ())
+    def refusal(self, call: Call, error: str) -> CallResult:
+        self.keys[call] = None  # so that no other call is tried on it
+        digest = self.candidates.sweep_digest(None)
+        return CallResult(call.text, self.device, digest, Effort.CUT_SHORT, None, None, error, ())
 
-    def resumed(self, call: str) -> list[Outcome]:
-        """The journal's outcomes that hold for this code and these limits. Starts the call's study."""
-        self._measured[self._kin.place(call)] = True
-        outcomes = [
-            outcome
-            for batch in self._journal.batches((call, self.device), void=False)
+    def resumed(self, call: Call) -> list[Outcome]:
+        """The journal's outcomes that hold for this code and these limits. Starts the call's search."""
+        self._measured[self._distance.place(call)] = True
+        self._adopt_version_1(call)
+        versions = self.candidates.code_versions
+        latest = {
+            outcome.variant.identity: outcome
+            for batch in self._journal.batches((call.text, self.device), include_failed_sweeps=False)
             for outcome in batch.outcomes
-            if batch.stamps.get(outcome.tunable) == self.field.stamps.get(outcome.tunable)
+            if batch.code_versions.get(outcome.tunable) == versions.get(outcome.tunable)
             and (outcome.status != Status.TIMED_OUT or batch.limits == self.options.limits)
-            and self.field.has(outcome.variant)
-        ]
-        for outcome in outcomes:
+            and self.candidates.has(outcome.variant)
+        }
+        for outcome in latest.values():
             if outcome.seconds:
                 self.note_built(outcome.variant)
-        return outcomes
+        return list(latest.values())
 
-    def incumbent(self, call: str) -> Variant | None:
-        variant = self._winner(call) or self._incumbents.get((call, self.device))
-        return variant if variant and self.field.has(variant) else None
+    def incumbent(self, call: Call) -> Variant | None:
+        result = self.result(call)
+        if result and result.entry:
+            variant: Variant | None = result.entry.choices[0].variant
+        else:
+            variant = self._incumbents.get((call.text, self.device))
+        return variant if variant and self.candidates.has(variant) else None
 
-    def verdict(self, call: str) -> CallResult | None:
-        return self._journal.verdicts.get((call, self.device))
+    def result(self, call: Call) -> CallResult | None:
+        return self._journal.results.get((call.text, self.device))
 
-    def challengers(self, call: str) -> list[Variant]:
+    def challengers(self, call: Call) -> list[Variant]:
         """The winners of its neighbours that a call with a choice has not tried."""
-        if not (verdict := self.verdict(call)) or not verdict.entry or verdict.effort == Effort.EXHAUSTED:
+        if not (result := self.result(call)) or not result.entry or result.effort == Effort.EXHAUSTED:
             return []
-        winners = filter(None, map(self.incumbent, self._kin.nearest(call, _PRIOR_CALLS, self._measured)))
+        winners = filter(None, map(self.incumbent, self._distance.nearest(call, _PRIOR_CALLS, self._measured)))
         tried = {outcome.variant.identity for outcome in self.resumed(call)}
         return list({variant.identity: variant for variant in winners if variant.identity not in tried}.values())
 
-    def _winner(self, call: str) -> Variant | None:
-        verdict = self.verdict(call)
-        return verdict.entry.choices[0].variant if verdict and verdict.entry else None
-
     def note_built(self, variant: Variant) -> None:
-        if variant.identity not in self._built and variant.tunable not in self.field.exact:
+        if variant.identity not in self._built and variant.tunable not in self.candidates.exact:
             self._built.add(variant.identity)
             self.built[variant.tunable].append(variant.config)
 
-    def priors(self, call: str) -> dict[str, list[list[tuple[Config, float | None]]]]:
+    def priors(self, call: Call) -> dict[str, list[History]]:
         """For each tunable, nearest first: this call under older code and on other devices, then its neighbours."""
-        subjects = [(call, other) for other in sorted(self._journal.devices, key=lambda other: other != self.device)]
-        neighbours = [(other, self.device) for other in self._kin.nearest(call, _PRIOR_CALLS, self._measured)]
+        devices = sorted(self._journal.devices, key=lambda other: other != self.device)[: _PRIOR_DEVICES + 1]
+        subjects = [(call.text, device) for device in devices]
+        subjects += [(other.text, self.device) for other in self._distance.nearest(call, _PRIOR_CALLS, self._measured)]
         priors = defaultdict(list)
-        for subject in subjects[: _PRIOR_DEVICES + 1] + neighbours:
-            for name, history in self._histories(subject, stale_only=subject == (call, self.device)).items():
+        for subject in subjects:
+            for name, history in self._histories(subject, stale_only=subject == (call.text, self.device)).items():
                 priors[name].append(history)
         return priors
 
-    def siblings(self, call: str) -> tuple[str, ...]:
+    def same_key_calls(self, call: Call) -> tuple[Call, ...]:
         """Swept calls that may have its key: the nearest, and the farthest of those known to."""
         if (key := self.keys.get(call, "")) is None:
             return ()
-        near = self._kin.nearest(call, _SEARCHED_FOR_SIBLINGS, self._swept)
+        near = self._distance.nearest(call, _SEARCHED_FOR_KEY, self._swept)
         same = [other for other in near if self.keys.get(other) == key]
-        unknown = [other for other in near[:_SIBLINGS] if other not in self.keys]
-        return tuple(dict.fromkeys(same[:_SIBLINGS] + same[-2:] + unknown))
+        unknown = [other for other in near[:_SAME_KEY_CALLS] if other not in self.keys]
+        return tuple(dict.fromkeys(same[:_SAME_KEY_CALLS] + same[-_SAME_KEY_CALLS:] + unknown))
 
-    def _histories(self, subject: Subject, stale_only: bool) -> dict[str, list[tuple[Config, float | None]]]:
+    def _calls_in_journal(self) -> list[Call]:
+        by_text = {call.text: call for call in self.calls}
+        found = []
+        for text, device in self._journal.subjects():
+            if device == self.device and op_in(text) == self.calls[0].op:
+                with suppress(BadInput):
+                    found.append(by_text.get(text) or parse_call(text))
+        return found
+
+    def _adopt_version_1(self, call: Call) -> None:
+        """Files an older journal's timings under today's code. They only steer: the final times and verifies again."""
+        result = self.result(call)
+        if result and result.entry and result.entry.form:
+            return
+        batches = list(self._journal.batches((call.text, self.device)))
+        versions = [version for batch in batches for version in batch.code_versions.values()]
+        if versions and all(version.startswith(VERSION_1) for version in versions):
+            outcomes = tuple(outcome for outcome in current_outcomes(batches) if not outcome.has_failed)
+            last = batches[-1]
+            self._journal.add_batch(
+                last._replace(
+                    start=last.end, code_versions=self.candidates.code_versions, outcomes=outcomes, final=False
+                )
+            )
+
+    def _histories(self, subject: Subject, stale_only: bool) -> dict[str, History]:
         latest: dict[str, dict[str, tuple[Config, float | None]]] = defaultdict(dict)
-        for batch, _ in zip(self._journal.batches(subject), range(_MAX_PRIOR_BATCHES), strict=False):
+        versions = self.candidates.code_versions
+        for batch in islice(self._journal.batches(subject), _MAX_PRIOR_BATCHES):
             for outcome in batch.outcomes:
-                if not stale_only or batch.stamps.get(outcome.tunable) != self.field.stamps.get(outcome.tunable):
+                if not stale_only or batch.code_versions.get(outcome.tunable) != versions.get(outcome.tunable):
                     latest[outcome.tunable][outcome.variant.identity] = outcome.config, outcome.seconds
         return {name: list(history.values()) for name, history in latest.items()}

@@ -1,1 +1,1 @@
-"""One device and its child processes. It touches neither CUDA nor code of users."""
+"""One device and its child processes. Only the children touch the device or code of users."""

@@ -19,13 +19,13 @@ def claim(names: Sequence[str]) -> ExitStack | None:
 
 
 class DeviceLock:
-    """A lock on a device, among this process's tasks and the stations of other sweeps."""
+    """A lock on a device, among this process's tasks and the workers of other sweeps."""
 
     def __init__(self, names: tuple[str, ...]) -> None:
         self._names, self._ours = names, asyncio.Lock()
         self._held: ExitStack | None = None
         self._turn_ends = 0.0
-        self._patient = True  # a station that is frozen, or whose variant hangs, is waited for only once
+        self._patient = True  # a worker that is frozen, or whose variant hangs, is waited for only once
 
     async def __aenter__(self) -> None:
         await self._ours.acquire()
@@ -41,7 +41,7 @@ class DeviceLock:
         self._ours.release()
 
     async def _next_turn(self) -> ExitStack | None:
-        """Whoever waits holds the place of the next, or a busy station would never let go for long enough."""
+        """Whoever waits holds the place of the next, or a busy worker would never let go for long enough."""
         deadline = time.monotonic() + _PATIENCE_SECONDS * self._patient
         place = await _claim_by(deadline, [f"next on {name}" for name in self._names])
         with place or nullcontext():

@@ -1,35 +1,39 @@
 """The children that compile."""
 
 import asyncio
-from typing import Any
 
-from cubefarm.compilers.builds import CompileTimeout, Recipe
+from cubefarm.compilers.builds import Built, CompileTimeout, Recipe
 from cubefarm.measure.failure import Failure
-from cubefarm.measure.jobs import Status
-from cubefarm.worker.process import Child
-from cubefarm.worker.settings import Settings
+from cubefarm.measure.session import Done
+from cubefarm.store.outcomes import Status
+from cubefarm.worker.child_main import Build
+from cubefarm.worker.process import ChildProcess
+from cubefarm.worker.settings import Allocation, Settings
 from cubejit import CompileError
 
 
 class CompilePool:
-    def __init__(self, cores: tuple[int, ...], count: int, memory: int, settings: Settings) -> None:
+    """Has `count` children on the allocation's cores, each started when it is first needed."""
+
+    def __init__(self, allocation: Allocation, count: int, settings: Settings) -> None:
         self._limit = settings.compile_timeout
-        self._children = [Child("build", cores, settings, memory) for _ in range(count)]
-        self._idle: asyncio.LifoQueue[Child] = asyncio.LifoQueue()  # so that children start only when needed
+        self._children = [ChildProcess(allocation, settings, counts_descendants=True) for _ in range(count)]
+        self._idle: asyncio.LifoQueue[ChildProcess] = asyncio.LifoQueue()
         for child in self._children:
             self._idle.put_nowait(child)
 
-    async def build(self, recipe: Recipe) -> Any:
-        """The binary, or a CompileError."""
+    async def build(self, recipe: Recipe) -> Built:
         child = await self._idle.get()
         try:
-            return await child.ask(self._limit, "build", recipe)
-        except Failure as failure:
-            if failure.status is Status.TIMED_OUT:
-                return CompileTimeout(f"the compiler hung: {failure.message} (--compile-timeout)")
-            return CompileError(failure.message if not failure.spoiled else f"the compiler failed: {failure.message}")
+            reply = await child.ask(Build(recipe), self._limit)
         finally:
             self._idle.put_nowait(child)
+        if isinstance(reply, Done):
+            return reply.value
+        assert isinstance(reply, Failure)
+        if reply.status is Status.TIMED_OUT:
+            return CompileTimeout(f"the compiler hung: {reply.message} (--compile-timeout)")
+        return CompileError(f"the compiler failed: {reply.message}" if reply.needs_restart else reply.message)
 
     def close(self) -> None:
         for child in self._children:

@@ -1,68 +1,85 @@
-"""One device: it takes jobs and returns reports."""
+"""One device: it takes jobs and returns replies."""
 
 import os
 
+from cubefarm.backends import backend_named
+from cubefarm.backends.cpu.thread_use import POOL_SIZES
 from cubefarm.backends.device import Device
-from cubefarm.calls.parse import parse_call
 from cubefarm.measure.failure import Failure
-from cubefarm.measure.final import Final
-from cubefarm.measure.jobs import CaseId, CheckJob, CheckResult, Job, Report, lack_of_room
-from cubefarm.measure.regression import examine
+from cubefarm.measure.final import run_final
+from cubefarm.measure.inputs import CaseId
+from cubefarm.measure.jobs import CallFailed, FinalJob, SweepJob, SweepReply, lack_of_room
+from cubefarm.measure.regression import CheckJob, CheckResult, examine
+from cubefarm.measure.session import RequestContext, Unsolved
 from cubefarm.measure.trials import Trials
 from cubefarm.worker.compile_pool import CompilePool
+from cubefarm.worker.deadline import SETUP_SECONDS
 from cubefarm.worker.process import start_forkserver
 from cubefarm.worker.settings import Allocation, Settings
-from cubefarm.worker.supervisor import Build, RequestContext, Supervisor, Unsolved
+from cubefarm.worker.supervisor import Builder, Supervisor
 
 _TIMEOUT_FACTOR, _LEAST_TIMEOUT = 20, 5.0
 _FIRST_TIMEOUT = 60.0  # before any variant of the call has been timed
-_THREAD_POOLS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS", "CUBEJIT_THREADS")
+_STAND_IN_SECONDS = 120.0
+_REFERENCE_FACTOR, _LEAST_REFERENCE_SECONDS = 20, 10.0  # of --timeout: references are often slow
+
+
+def take_over_process(allocation: Allocation, settings: Settings) -> None:
+    """Gives this process's cores, environment and forkserver to one worker, whose children inherit them."""
+    os.sched_setaffinity(0, allocation.spare_cores or allocation.cores)
+    os.environ.update(dict.fromkeys(POOL_SIZES, str(len(allocation.cores))))
+    os.environ["OPENBLAS_THREAD_TIMEOUT"] = "20"  # 2**20 cycles; else its idle threads spin under the next variant
+    for variable in ("CUBEFARM_CACHE", "CUBEFARM_RECORD"):  # they are for applications
+        os.environ.pop(variable, None)
+    start_forkserver(settings.preload)
 
 
 class DeviceWorker:
-    """It takes over the process: its cores, its environment and its forkserver."""
+    """Has one child that checks and times, and others that compile for it."""
 
-    def __init__(self, seat: Allocation, settings: Settings, shared_build: Build | None = None) -> None:
-        """`shared_build` gets binaries from elsewhere, and may turn to this station's `builders`."""
-        os.sched_setaffinity(0, seat.spare_cores or seat.cores)
-        os.environ.update(dict.fromkeys(_THREAD_POOLS, str(len(seat.cores))))
-        os.environ["OPENBLAS_THREAD_TIMEOUT"] = "20"  # 2**20 cycles; else its idle threads spin under the next variant
-        for variable in ("CUBEFARM_CACHE", "CUBEFARM_RECORD"):  # they are for applications
-            os.environ.pop(variable, None)
-        start_forkserver(settings.preload)
-        self._seat, self._settings = seat, settings
-        self.builders = CompilePool(seat.spare_cores or seat.cores, len(seat.spare_cores) or 1, seat.memory, settings)
-        self._build = shared_build or self.builders.build
-        self._runner = Supervisor(seat, settings, self._build)
-        self._trials = Trials(self._runner, compiles_ahead=bool(seat.spare_cores))
+    def __init__(self, allocation: Allocation, settings: Settings, shared_build: Builder | None = None) -> None:
+        """`shared_build` gets binaries from elsewhere, and may turn to this worker's `compile_pool`."""
+        self._allocation, self._settings = allocation, settings
+        compiling = allocation._replace(cores=allocation.spare_cores or allocation.cores)
+        self.compile_pool = CompilePool(compiling, len(allocation.spare_cores) or 1, settings)
+        self._build = shared_build or self.compile_pool.build
+        self._session = Supervisor(allocation, settings, self._build)
+        self._trials = Trials(self._session, compiles_ahead=bool(allocation.spare_cores))
 
     async def identify(self) -> Device:
-        return await self._runner.identify()
+        return await self._session.identify()
 
-    async def run(self, job: Job | CheckJob) -> Report | CheckResult:
-        if isinstance(job, CheckJob):
-            base = self._settings._replace(folders=self._settings.base_folders)
-            errand = RequestContext(
-                CaseId(job.call, draw=2), list(job.oracles), self._settings.timeout or _FIRST_TIMEOUT
-            )
-            return await examine(job, errand, self._runner, Supervisor(self._seat, base, self._build))
-        # A GPU refuses at once by itself.
-        if self._seat.kind == "cpu" and (error := lack_of_room(parse_call(job.call), self._seat.memory / 2)):
-            return Report(error=error)
-        errand = RequestContext(CaseId(job.call), list(job.oracles), self._limit(job))
-        try:
-            if job.final:
-                return await Final(self._runner, job, job.final, errand).run()
-            return await self._trials.run(job, errand)
-        except Unsolved as error:
-            return Report(error=str(error), doubtful=True)
-        except Failure as failure:
-            return Report(error=f"`key` or the reference failed: {failure.message}", doubtful=True)
+    async def run(self, job: SweepJob | CheckJob) -> SweepReply | CheckResult:
+        return await (self._check(job) if isinstance(job, CheckJob) else self._sweep(job))
 
     def close(self) -> None:
-        self._runner.close()
-        self.builders.close()
+        self._session.restart()
+        self.compile_pool.close()
 
-    def _limit(self, job: Job) -> float:
-        usual = job.default_seconds or job.best_seconds
-        return self._settings.timeout or (max(_LEAST_TIMEOUT, _TIMEOUT_FACTOR * usual) if usual else _FIRST_TIMEOUT)
+    async def _sweep(self, job: SweepJob) -> SweepReply:
+        backend = backend_named(self._allocation.kind)
+        # An accelerator refuses at once by itself, and only a child may ask for its size.
+        if backend.runs_on_cores and (error := lack_of_room(job.call, backend.room(self._allocation.memory))):
+            return CallFailed(error)
+        context = self._context(CaseId(job.call), job, job.run_seconds)
+        try:
+            if isinstance(job, FinalJob):
+                return await run_final(self._session, job, context)
+            return await self._trials.run(job, context)
+        except Unsolved as error:
+            return CallFailed(str(error), device_suspect=True)
+        except Failure as failure:
+            return CallFailed(f"`key` or the reference failed: {failure.message}", device_suspect=True)
+
+    async def _check(self, job: CheckJob) -> CheckResult:
+        base = Supervisor(self._allocation, self._settings._replace(folders=self._settings.base_folders), self._build)
+        return await examine(job, self._context(CaseId(job.call, draw=2), job, None), self._session, base)
+
+    def _context(self, case: CaseId, job: SweepJob | CheckJob, run_seconds: float | None) -> RequestContext:
+        if timeout := self._settings.timeout:
+            limit = timeout
+            reference_limit = timeout if job.stand_ins else max(timeout * _REFERENCE_FACTOR, _LEAST_REFERENCE_SECONDS)
+        else:
+            limit = max(_LEAST_TIMEOUT, _TIMEOUT_FACTOR * run_seconds) if run_seconds else _FIRST_TIMEOUT
+            reference_limit = _STAND_IN_SECONDS if job.stand_ins else SETUP_SECONDS
+        return RequestContext(case, list(job.stand_ins), limit, reference_limit)

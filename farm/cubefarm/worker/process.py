@@ -1,6 +1,7 @@
 """A child process seen from outside: it answers requests, or is killed and later replaced."""
 
 import asyncio
+import ctypes
 import fcntl
 import multiprocessing
 import os
@@ -11,57 +12,62 @@ from typing import Any
 
 import psutil
 
+from cubefarm.errors import BadInput
 from cubefarm.measure.failure import Failure
-from cubefarm.measure.jobs import Status
-from cubefarm.worker.deadline import SETUP_SECONDS, Deadline, Phase
-from cubefarm.worker.settings import Settings
+from cubefarm.measure.session import Reply
+from cubefarm.store.outcomes import Status
+from cubefarm.worker.child_main import Message, serve
+from cubefarm.worker.deadline import Deadline
+from cubefarm.worker.settings import Allocation, Settings
 
 _TICK = 0.1
 _LOG_BYTES = 1500
+_PR_SET_CHILD_SUBREAPER = 36
 _context = multiprocessing.get_context("forkserver")
 
 
 def start_forkserver(preload: tuple[str, ...]) -> None:
-    _context.set_forkserver_preload([__name__, "cubefarm.worker.child_main", "cubejit.toolchains.gcc", *preload])
+    _context.set_forkserver_preload([__name__, *preload])
 
 
 def _serve(*args: Any) -> None:
-    from cubefarm.worker.child_main import serve
-
+    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1)  # so that a daemon which a variant starts stays ours to end
     serve(*args)
 
 
-class Child:
-    def __init__(self, role: str, cores: tuple[int, ...], settings: Settings, memory: int) -> None:
-        self._arguments, self._memory = (role, cores, settings.folders), memory
-        self._compile_limit = settings.compile_timeout
-        self._process: Any = None
-        self._watch = Deadline()
+class ChildProcess:
+    """Starts its process at the first message, limits its time and memory, and reports how it died."""
 
-    async def ask(self, limit: float, *request: Any) -> Any:
-        """The reply. Raises it if it is an exception, and Failure if there is none."""
+    def __init__(self, allocation: Allocation, settings: Settings, counts_descendants: bool = False) -> None:
+        """`counts_descendants` is for a child whose memory is mostly its compilers'."""
+        self._allocation, self._settings, self._counts_descendants = allocation, settings, counts_descendants
+        self._process: Any = None
+        self._deadline = Deadline()
+
+    async def ask(self, message: Message, limit: float, reference_limit: float = 0.0) -> Reply:
+        """One run of a variant may take `limit` seconds. Raises BadInput if the machine is at fault."""
         if not self._process:
             self._start()
-        self._watch.begin(limit)
+        self._deadline.begin(limit, reference_limit)
         os.ftruncate(self._log.fileno(), 0)
         try:
-            self._connection.send(request)
-            await self._reply_or_death(limit)
-            if not self._connection.poll():
-                raise EOFError
-            reply = self._connection.recv()
+            self._connection.send(message)
+            reply = await self._overstep() or self._receive()
         except (EOFError, OSError):
-            reply = Failure(Status.CRASHED, self._last_words(), spoiled=True)
-        except Failure as failure:
-            reply = failure
+            reply = Failure(Status.CRASHED, self._last_words(), needs_restart=True)
         except asyncio.CancelledError:
             self.kill()
             raise
         if isinstance(reply, Failure):
-            reply.phase, reply.index = self._watch.phase, self._watch.index
-            if reply.spoiled:
+            reply.finalist, reply.in_reference = self._deadline.finalist, self._deadline.shared.in_reference
+            if reply.needs_restart:
                 self.kill()
-        if isinstance(reply, BaseException):
+        return reply
+
+    def _receive(self) -> Reply:
+        if not self._connection.poll():
+            raise EOFError
+        if isinstance(reply := self._connection.recv(), BadInput):
             raise reply
         return reply
 
@@ -80,42 +86,45 @@ class Child:
         self._log = Connection(os.memfd_create("output"))  # a Connection, since that can be sent to a child
         fcntl.fcntl(self._log.fileno(), fcntl.F_SETFL, os.O_APPEND)
         with theirs:
-            process = _context.Process(target=_serve, args=(theirs, self._log, self._watch, *self._arguments))
+            arguments = theirs, self._log, self._deadline, self._allocation, self._settings.folders
+            process = _context.Process(target=_serve, args=arguments)
             process.start()
         self._process = process
 
-    async def _reply_or_death(self, limit: float) -> None:
+    async def _overstep(self) -> Failure | None:
+        """Waits until the child replies, dies or passes a limit."""
         loop, ready = asyncio.get_running_loop(), asyncio.Event()
         descriptors = self._connection.fileno(), self._process.sentinel
         for descriptor in descriptors:
             loop.add_reader(descriptor, ready.set)
         try:
-            while not ready.is_set():
+            while True:
                 tick = loop.call_later(_TICK, ready.set)
                 await ready.wait()
                 tick.cancel()
-                if not self._connection.poll() and self._process.is_alive():
-                    ready.clear()
-                    self._enforce(limit)
+                if self._connection.poll() or not self._process.is_alive():
+                    return None
+                if passed := self._passed_limit():
+                    return Failure(*passed, needs_restart=True, is_certain=True)
+                ready.clear()
         finally:
             for descriptor in descriptors:
                 loop.remove_reader(descriptor)
 
-    def _enforce(self, limit: float) -> None:
-        if self._watch.overdue:
-            seconds = SETUP_SECONDS if self._watch.phase is Phase.SETUP else limit
-            raise Failure(Status.TIMED_OUT, f"it ran past {seconds:.3g} s", spoiled=True, costly=True)
-        if self._watch.compiling_seconds > self._compile_limit:
-            message = f"it compiled past {self._compile_limit:.3g} s (--compile-timeout)"
-            raise Failure(Status.TIMED_OUT, message, spoiled=True, costly=True)
-        if self._resident_bytes() + os.fstat(self._log.fileno()).st_size > self._memory:
-            message = f"it took more than its {self._memory / 2**30:.1f} GiB of memory"
-            raise Failure(Status.CRASHED, message, spoiled=True, costly=True)
+    def _passed_limit(self) -> tuple[Status, str] | None:
+        shared, memory = self._deadline.shared, self._allocation.memory
+        if self._deadline.is_overdue:
+            return Status.TIMED_OUT, f"it ran past {shared.allowed:.3g} s"
+        if shared.compiling > self._settings.compile_timeout:
+            return Status.TIMED_OUT, f"it compiled past {self._settings.compile_timeout:.3g} s (--compile-timeout)"
+        if self._resident_bytes() + os.fstat(self._log.fileno()).st_size > memory:
+            return Status.CRASHED, f"it took more than its {memory / 2**30:.1f} GiB of memory"
+        return None
 
     def _resident_bytes(self) -> int:
         with suppress(psutil.Error):
             process = psutil.Process(self._process.pid)
-            compilers = process.children(recursive=True) if self._arguments[0] == "build" else []
+            compilers = process.children(recursive=True) if self._counts_descendants else []
             return sum(member.memory_info().rss for member in (process, *compilers))
         return 0
 

@@ -24,7 +24,9 @@ def _add(family: Family) -> None:
     reduce.tunable(partial(planned, family.plan, family.device), plans=True, **family.options)
 
 
-reduce = cf.TunableSet("reduce", key=key, reference=reference, inputs=inputs, compare=cf.close(allow_zero=True))
+reduce = cf.TunableSet(
+    "reduce", key=key, reference=reference, inputs=inputs, compare=cf.close(allow_zero=True), unwraps=True
+)
 _add(cpu.DEFAULT)
 # Its place makes it the default on a GPU, and on a CPU for what the kernels refuse.
 reduce.tunable(vendor.plan, name="vendor", plans=True)

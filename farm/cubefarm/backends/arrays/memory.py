@@ -1,123 +1,136 @@
-"""Arrays as bytes and as numbers, in NumPy on the host and in CuPy on a GPU, whatever library made them."""
+"""Arrays as memory, whatever library made them."""
 
-import sys
-from importlib import import_module
-from types import ModuleType, SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from cubefarm.calls.spec import ArraySpec
-from cubejit import arrays
+from cubefarm.backends.arrays import is_array, library_for
+from cubefarm.backends.arrays.base import addresses
+from cubefarm.backends.arrays.numpy_arrays import bytes_at
+from cubefarm.calls.layout import ArraySpec
 from cubejit.arrays import Array
-from cubejit.dtypes import dtype_name, numpy_dtype
 
+_PAGE = 4096
 _ROW_WORDS, _ROWS_AT_ONCE = 2039, 32  # half a megabyte, so that the second pass finds it in the CPU's cache
+_MOST_OVERLAP_WORK: Any = 1000  # NumPy's annotation knows only -1 and 0
 
 
-def maths_for(array: Array) -> ModuleType:
-    return np if arrays.gpu_of(array) is None else import_module("cupy")
+def spec_of(array: Array) -> ArraySpec:
+    return library_for(array).spec(array)
+
+
+def address_of(array: Array) -> int:
+    return library_for(array).address_reader(type(array))(array)
+
+
+def alignment_of(array: Array) -> int:
+    address = address_of(array) | _PAGE
+    return address & -address
+
+
+def is_on_host(array: Array) -> bool:
+    return library_for(array).place(array).ordinal is None
 
 
 def span(array: Array) -> Array:
     """The bytes from the array's lowest element to its highest, without a copy."""
-    addresses, xp = _addresses(array), maths_for(array)
-    start, size = addresses.start, len(addresses)
-    if not size:
-        return xp.empty(0, np.uint8)
-    if xp is np:
-        interface = {"version": 3, "shape": (size,), "typestr": "|u1", "data": (start, False)}
-        return np.asarray(SimpleNamespace(owner=array, __array_interface__=interface))
-    return xp.ndarray(size, np.uint8, xp.cuda.MemoryPointer(xp.cuda.UnownedMemory(start, size, array), 0))
+    return library_for(array).span(array)
+
+
+def overwrite(array: Array, raw: Array) -> None:
+    """Fills the array's span with these bytes."""
+    span(array)[:] = raw
+    library_for(array).mark_written(array)
 
 
 def overlap(one: Array, other: Array) -> bool:
-    ours, theirs = _addresses(one), _addresses(other)
+    """Whether their spans do."""
+    ours, theirs = (addresses(address_of(array), spec_of(array)) for array in (one, other))
     return max(ours.start, theirs.start) < min(ours.stop, theirs.stop)
 
 
-def _addresses(array: Array) -> range:
-    spec = ArraySpec.of(array)
-    start = arrays.pointer(array) + spec.extent().start * numpy_dtype(spec.dtype).itemsize
-    return range(start, start + spec.bytes)
+def share_elements(one: Array, other: Array) -> bool:
+    """Views that interleave do not. Where that is too hard to tell, they do."""
+    if not overlap(one, other):
+        return False
+    try:
+        return bool(np.shares_memory(_outline(one), _outline(other), max_work=_MOST_OVERLAP_WORK))
+    except np.exceptions.TooHardError:
+        return True
 
 
-def laid_out(flat: Array, spec: ArraySpec) -> Array:
-    """A view of a flat array that is as long as the spec's extent."""
-    first = -spec.extent().start
-    if arrays.library(flat) == "torch":
-        return flat.as_strided(spec.shape, spec.strides, first)
-    strides, offset = [stride * flat.itemsize for stride in spec.strides], first * flat.itemsize
-    if arrays.library(flat) == "cupy":
-        return maths_for(flat).ndarray(spec.shape, flat.dtype, flat.data + offset, strides)
-    return np.ndarray(spec.shape, flat.dtype, flat, offset, strides)
+def _outline(array: Array) -> np.ndarray:
+    """A NumPy array at the same addresses. They may be a GPU's, so its elements must not be read."""
+    spec = spec_of(array)
+    raw = bytes_at(addresses(address_of(array), spec), array)
+    return library_for(raw).laid_out(raw, spec)
+
+
+def placed(array: Array, alignment: int) -> Array:
+    """A copy in the same layout, whose address is a multiple of `alignment` and of no larger power of two."""
+    library, spec = library_for(array), spec_of(array)
+    alignment = max(alignment, spec.itemsize)
+    raw = library.empty(spec.bytes + 2 * alignment, "u8", library.place(array).kind)
+    first = address_of(raw) - spec.extent().start * spec.itemsize
+    start = (alignment - first) % (2 * alignment)
+    copy = library.laid_out(raw[start : start + spec.bytes], spec)
+    span(copy)[:] = span(array)
+    return copy
 
 
 def checksum(array: Array) -> bytes:
     """Changes if any byte of the span changes or moves. It spares keeping a copy of every input."""
-    raw, xp = span(array), maths_for(array)
-    lead = min(-arrays.pointer(raw) % 8, raw.size)
-    end = raw.size - (raw.size - lead) % (8 * _ROW_WORDS)
-    rows: Any = raw[lead:end].view(np.uint64).reshape(-1, _ROW_WORDS) if end > lead else ()
-    step = _ROWS_AT_ONCE if xp is np else max(len(rows), 1)
-    parts, columns = [raw[:lead], raw[end:]], xp.zeros(_ROW_WORDS, np.uint64)
+    raw = span(array)
+    library, size = library_for(raw), len(raw)
+    if size < 8 * (_ROW_WORDS + 1):
+        return library.to_host(raw).tobytes()
+    lead = -address_of(raw) % 8
+    end = size - (size - lead) % (8 * _ROW_WORDS)
+    rows = raw[lead:end].view(library.dtype("i64")).reshape(-1, _ROW_WORDS)
+    step = _ROWS_AT_ONCE if is_on_host(raw) else len(rows)
+    parts = [raw[:lead], raw[end:]]
+    columns = 0
     for start in range(0, len(rows), step):
-        parts.append(rows[start : start + step].sum(axis=1))
-        columns += rows[start : start + step].sum(axis=0)
-    return b"".join(part.tobytes() for part in (*parts, columns))
+        block = rows[start : start + step]
+        parts.append(block.sum(1))
+        columns = columns + block.sum(0)
+    return b"".join(library.to_host(part).tobytes() for part in (*parts, columns))
 
 
 def copied(value: Any) -> Any:
-    library = arrays.library(value)
-    if library == "torch":
-        return value.detach().clone()
-    return movable(value).copy().view(value.dtype) if _is_cupy_fp8(value) else value.copy() if library else value
+    return library_for(value).copy(value) if is_array(value) else value
 
 
 def differs(array: Array, copy: Array) -> bool:
-    alike = copied(array)  # in the same layout as the copy
-    return not maths_for(array).array_equal(span(alike), span(copy))
+    """In any bit. `copy` came from `copied`, so another such copy has its layout."""
+    ours, theirs = span(copied(array)), span(copy)
+    return len(ours) != len(theirs) or bool((ours != theirs).any())
 
 
-def flattened(array: Array) -> Array:
-    return movable(array).reshape(-1).view(array.dtype) if _is_cupy_fp8(array) else array.reshape(-1)
+def is_constant(array: Array) -> bool:
+    """Whether all its elements have the same bits. A sample settles most cases."""
+    raw, size = span(array), spec_of(array).itemsize
+    return not any((part[size:] != part[:-size]).any() for part in (raw[: 1024 * size], raw))
 
 
-def movable(array: Array) -> Array:
-    """A view that can be copied and assigned to."""
-    return array.view(np.uint8) if _is_cupy_fp8(array) else array
+class _Packed(NamedTuple):
+    spec: ArraySpec
+    content: bytes
 
 
-def _is_cupy_fp8(value: Any) -> bool:
-    """CuPy can view memory as fp8, but has no kernel for it, not even one that copies."""
-    return arrays.library(value) == "cupy" and is_fp8(dtype_name(value.dtype))
+def packed(value: Any) -> Any:
+    """An array as bytes on the host, since not every library can pickle every type. Anything else stays."""
+    return _Packed(spec_of(value), to_host(span(value)).tobytes()) if is_array(value) else value
 
 
-def numbers(value: Any) -> Array:
-    """As a NumPy or CuPy array. Floats narrower than f32 are widened, since both lack some of their arithmetic."""
-    if _is_cupy_fp8(value):
-        every_value = np.arange(256, dtype=np.uint8).view(value.dtype).astype(np.float32)
-        return maths_for(value).asarray(every_value)[movable(value)]
-    if arrays.library(value) != "torch":
-        array: Any = value if arrays.library(value) else np.asarray(value)
-        return array.astype(np.float32) if is_narrow_float(dtype_name(array.dtype)) else array
-    tensor: Any = value
-    tensor = (tensor.float() if is_narrow_float(dtype_name(tensor.dtype)) else tensor).detach().resolve_conj()
-    return tensor.numpy() if tensor.is_cpu else import_module("cupy").from_dlpack(tensor)
+def unpacked(value: Any) -> Any:
+    if not isinstance(value, _Packed):
+        return value
+    raw = np.frombuffer(bytearray(value.content), np.uint8)
+    return library_for(raw).laid_out(raw, value.spec)
 
 
-def is_narrow_float(dtype: str) -> bool:
-    return dtype in ("f16", "bf16") or is_fp8(dtype)
-
-
-def is_fp8(dtype: str) -> bool:
-    return dtype in ("e4m3", "e5m2")
-
-
-def is_float(dtype: str) -> bool:
-    return dtype[0] in "fce" or dtype == "bf16"
-
-
-def synchronize(on_gpu: bool) -> None:
-    if on_gpu:
-        sys.modules["cupy"].cuda.runtime.deviceSynchronize()
+def to_host(value: Any) -> np.ndarray:
+    """An array's or a scalar's values, in a NumPy type that has all arithmetic."""
+    array = value if is_array(value) else np.asarray(value)
+    return library_for(array).to_host(array)

@@ -1,37 +1,50 @@
-"""Times a variant on the CPU, with warm caches."""
+"""Times a variant by the host's clock, with warm caches."""
 
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 
 from cubefarm.backends.arrays import allocators
-from cubefarm.backends.arrays.memory import synchronize
-from cubefarm.backends.stopwatch import Stopwatch
-from cubefarm.measure.operands import Operands
+from cubefarm.backends.base import Workload
+from cubefarm.util.stopwatch import Stopwatch
 
 _SHORTEST_SAMPLE = 50e-6  # below this, the clocks' own cost would show
 _WARM_UP_BELOW = 1e-3
 
 
-class CpuClock:
-    caches = "warm"
-    runs_a_sample = 1  # or several short ones
+class HostClock:
+    """Wall time, until `synchronize` returns."""
 
-    def __init__(self) -> None:
+    caches = "warm"
+    runs_a_sample = 1
+
+    def __init__(self, synchronize: Callable[[], None] = lambda: None) -> None:
+        self._synchronize = synchronize
         self._last: Callable | None = None
 
-    def sample(self, run: Callable, operands: Operands, expected: float, placement: int = 0) -> float:
-        """The seconds of one run. `placement` decides where the arrays that it allocates lie."""
-        args, kwargs = operands.args, operands.kwargs
-        repeats = 1 if operands.writable else max(1, int(_SHORTEST_SAMPLE / expected))
-        warm_up = expected < _WARM_UP_BELOW and run is not self._last  # another's data is in the caches
-        self._last = run
-        with nullcontext() if operands.on_gpu else allocators.numpy_allocator(guarding=False):
-            for runs in (1, repeats) if warm_up else (repeats,):
-                operands.restore()
-                if not operands.on_gpu:
-                    allocators.place_as(operands.seed + 2 * placement)
-                with Stopwatch() as stopwatch:
-                    for _ in range(runs):
-                        run(*args, **kwargs)
-                    synchronize(operands.on_gpu)
-        return stopwatch.seconds / repeats
+    def sample(self, work: Workload, expected: float, placement: int) -> float:
+        repeats = 1 if work.restore else max(1, int(_SHORTEST_SAMPLE / expected))
+        if expected < _WARM_UP_BELOW and work.function is not self._last:  # another's data is in the caches
+            self._seconds(work, 1, placement)
+        self._last = work.function
+        return self._seconds(work, repeats, placement) / repeats
+
+    def _seconds(self, work: Workload, runs: int, placement: int) -> float:
+        function, args, kwargs, restore = work
+        if restore:
+            restore()
+        with self._placing(placement), Stopwatch() as stopwatch:
+            for _ in range(runs):
+                function(*args, **kwargs)
+            self._synchronize()
+        return stopwatch.seconds
+
+    def _placing(self, placement: int) -> AbstractContextManager:
+        return nullcontext()
+
+
+class CpuClock(HostClock):
+    """Also decides where NumPy's new arrays lie, which can change a kernel's time by a tenth."""
+
+    def _placing(self, placement: int) -> AbstractContextManager:
+        allocators.place_as(placement)
+        return allocators.numpy_allocator(guarding=False)

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cubefarm.measure.operands import Operands
+from cubefarm.backends.arrays.base import GpuLibrary
+from cubefarm.backends.base import Workload
 from cubejit import Source
 
 _SHORTEST_HOLD, _LONGEST_HOLD = 100e-6, 500e-6  # more time on the host is no launch overhead, and counts
@@ -49,37 +50,39 @@ class Retaker:
 
 
 class GpuClock:
+    """Before each run it flushes the L2, and holds the stream until the launch is queued behind the first event."""
+
     caches = "cold"
     runs_a_sample = _RETAKES
 
-    def __init__(self) -> None:
-        import cupy
-
-        self._cupy, self._events = cupy, (cupy.cuda.Event(), cupy.cuda.Event())
-        self._flush = cupy.empty(2 * cupy.cuda.Device().attributes["L2CacheSize"], np.uint8)
-        self._seen = cupy.zeros(2)
+    def __init__(self, library: GpuLibrary, gpu: int) -> None:
+        self._library = library
+        self._start, self._stop = library.event(), library.event()
+        self._flush = library.empty(2 * library.l2_bytes(gpu), "u8", "cuda")
+        self._seen = library.empty(2, "f64", "cuda")  # the hold's clock rate, and its longest gap
         self._retaker = Retaker(self._read)
 
-    def sample(self, run: Callable, operands: Operands, expected: float, placement: int = 0) -> float:
-        return self._retaker.sample(run, operands)
+    def sample(self, work: Workload, expected: float, placement: int) -> float:
+        return self._retaker.sample(work)
 
-    def _read(self, hold: float, run: Callable, operands: Operands) -> Reading:
-        cuda, (start, stop) = self._cupy.cuda, self._events
-        operands.restore()
-        cuda.runtime.deviceSynchronize()
-        self._flush.data.memset_async(0, self._flush.size)
+    def _read(self, hold: float, work: Workload) -> Reading:
+        library, start, stop = self._library, self._start, self._stop
+        if work.restore:
+            work.restore()
+        library.synchronize()
+        library.clear(self._flush)
         _hold.launch(self._seen, np.int64(hold * 1e9), grid=1, block=1)
         start.record()
         called = time.perf_counter()
-        result = run(*operands.args, **operands.kwargs)
+        result = work.function(*work.args, **work.kwargs)
         returned = time.perf_counter()
         stop.record()
         stop.synchronize()
         stopped = time.perf_counter()
-        cuda.runtime.deviceSynchronize()
+        library.synchronize()
         idle = time.perf_counter()
         del result
-        seconds = cuda.get_elapsed_time(start, stop) * 1e-3
+        seconds = library.seconds_between(start, stop)
         if idle - stopped > _OTHER_STREAMS_ABOVE:  # it left work on a stream that events do not see
             seconds = max(seconds, idle - called)
-        return Reading(seconds, returned - called, *self._seen.get().tolist())
+        return Reading(seconds, returned - called, *library.to_host(self._seen).tolist())

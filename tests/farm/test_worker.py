@@ -1,24 +1,26 @@
-"""What a station does to its children, without Ray."""
+"""What a device's worker does to its children, without Ray."""
 
 import asyncio
 import os
 
 import pytest
 
+from cubefarm.calls.parse import parse_call
 from cubefarm.declare.tunable import Variant
-from cubefarm.measure.jobs import CaseId, Job
+from cubefarm.measure.inputs import CaseId
+from cubefarm.measure.jobs import TrialsJob
+from cubefarm.measure.session import RequestContext
 from cubefarm.measure.trials import Trials
 from cubefarm.worker import claims
 from cubefarm.worker.claims import DeviceLock
 from cubefarm.worker.compile_pool import CompilePool
 from cubefarm.worker.settings import Allocation, Settings
-from cubefarm.worker.supervisor import RequestContext, Supervisor
+from cubefarm.worker.supervisor import Supervisor
 
 OPS = """
-import ctypes, os, time
+import os, time
 import numpy as np
 import cubefarm as cf
-import cubejit as cj
 
 def note(what):
     with open("log", "a") as log:
@@ -29,7 +31,7 @@ def reference(x):
     return -x
 
 op = cf.TunableSet("op", reference=reference)
-kernel, state = cj.Source("negate.cpp", "negate"), {}
+state = {}
 
 @op.tunable(space={"pause": [0, 0.02]})
 def paced(x, pause):
@@ -63,13 +65,14 @@ def innocent(x):
         os.abort()
     return -x
 
-@op.tunable(space={"STEP": [1, 2]})
-def needs_results(x, **config):
-    y = np.zeros_like(x)
-    kernel.launch(y, x, len(x), defines=config)
-    if not y.any():
-        ctypes.string_at(8)
-    return y
+@op.tunable
+def skews(x):
+    state["sign"] = 1
+    return -x
+
+@op.tunable
+def trusting(x):
+    return x * state.get("sign", -1)
 """
 
 
@@ -77,23 +80,24 @@ def needs_results(x, **config):
 async def trials(project):
     project.write("ops.py", OPS)
     project.write("slow_module.py", "import time\ntime.sleep(1.2)")
-    project.write("negate.cpp", "void negate(float* y, float* x, int n) { while (n--) y[n] = -x[n]; }")
     cores = (min(os.sched_getaffinity(0)),)
     settings = Settings((str(project.path),))
-    builders = CompilePool(cores, 1, 1 << 30, settings)
-    runner = Supervisor(Allocation("cpu", cores, (), 400 << 20), settings._replace(compile_timeout=1.5), builders.build)
+    builders = CompilePool(Allocation("cpu", cores, (), 1 << 30), 1, settings)
+    session = Supervisor(
+        Allocation("cpu", cores, (), 400 << 20), settings._replace(compile_timeout=2.5), builders.build
+    )
 
     async def trials(*variants, limit=20):
         outcomes = []
         for name, config in variants:
             best = min(filter(None, (outcome.seconds for outcome in outcomes)), default=None)
-            job = Job("ops.op(f32[64])", (Variant(name, config),), best_seconds=best)
-            outcomes += (await batches.run(job, RequestContext(CaseId(job.call), [], limit))).outcomes
+            job = TrialsJob(parse_call("ops.op(f32[64])"), (Variant(name, config),), best_seconds=best)
+            outcomes += (await batches.run(job, RequestContext(CaseId(job.call), [], limit, 60))).outcomes
         return outcomes
 
-    batches = Trials(runner, compiles_ahead=False)
+    batches = Trials(session, compiles_ahead=False)
     yield trials
-    runner.close()
+    session.restart()
     builders.close()
 
 
@@ -120,7 +124,7 @@ async def test_other_libraries_compile_under_the_limit_for_compiles(trials):
     assert "--compile-timeout" in endless.message
 
 
-async def test_stations_of_two_sweeps_take_turns_on_a_core_that_they_share():
+async def test_workers_of_two_sweeps_take_turns_on_a_core_that_they_share():
     events, core = [], f"test core {os.getpid()}"
 
     async def work(name, turns):
@@ -150,6 +154,5 @@ async def test_a_crash_that_an_earlier_variant_caused_is_not_blamed_on_the_next(
     assert [outcome.status for outcome in await trials(("mines", {}), ("innocent", {}))] == ["ok", "ok"]
 
 
-async def test_a_crash_in_a_rehearsal_is_no_outcome(trials):
-    outcomes = await trials(("needs_results", {"STEP": 1}), ("needs_results", {"STEP": 2}))
-    assert [outcome.status for outcome in outcomes] == ["ok", "ok"]
+async def test_a_wrong_answer_that_an_earlier_variant_caused_is_not_blamed_on_the_next(trials):
+    assert [outcome.status for outcome in await trials(("skews", {}), ("trusting", {}))] == ["ok", "ok"]

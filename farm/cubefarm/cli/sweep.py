@@ -4,14 +4,20 @@ from pathlib import Path
 
 import click
 
+from cubefarm.backends.arrays import library_names
 from cubefarm.cli.options import PATH, device_options, positive
 from cubefarm.util.text import aligned
+from cubefarm.worker.settings import COMPILE_SECONDS, Settings
 
 
 @click.command()
 @click.argument("file", type=PATH)
 @click.option("--out", required=True, type=click.Path(path_type=Path, file_okay=False), help="The folder to write.")
-@device_options()
+@device_options(usual_threads="as recorded; else 1, then all")
+@click.option(
+    "--arrays", type=click.Choice(library_names(), False), help="For calls that name no library of their own."
+)
+@click.option("--retry", is_flag=True, help="Try the variants that failed again.")
 @click.option("--exhaustive", is_flag=True, help="Time every config.")
 @click.option("--budget", type=positive, metavar="SECONDS", help="Search for this long, where most can be won.")
 @click.option("--skip", multiple=True, metavar="TUNABLE", help="Leave a tunable out. May be repeated.")
@@ -21,13 +27,22 @@ from cubefarm.util.text import aligned
     metavar="SECONDS",
     help="For one run.  [default: 20 times the default variant's, 5 at least]",
 )
-@click.option("--compile-timeout", type=positive, default=60, metavar="SECONDS", help="For one compile.  [default: 60]")
+@click.option(
+    "--compile-timeout",
+    type=positive,
+    default=COMPILE_SECONDS,
+    show_default=True,
+    metavar="SECONDS",
+    help="For one compile.",
+)
 def sweep(
     file: Path,
     out: Path,
     device: str | None,
     address: str | None,
     threads: int | None,
+    arrays: str | None,
+    retry: bool,
     exhaustive: bool,
     budget: float | None,
     skip: tuple[str, ...],
@@ -39,11 +54,11 @@ def sweep(
     FILE has one call a line, such as my_module.my_set(f32[8, 64]), or is TOML. An application writes one when
     CUBEFARM_RECORD names it. Run again, the sweep does only what is missing or stale.
     """
-    from cubefarm.cli.sweeping import run_sweep
+    from cubefarm.cli.run_sweep import run_sweep
     from cubefarm.sweep.plan import Options
 
-    options = Options(exhaustive, budget, skip, (timeout, float(compile_timeout)))
-    raise SystemExit(run_sweep(file, out, options, device, threads or 1, address))
+    options = Options(exhaustive, budget, skip, (timeout, float(compile_timeout)), retry, threads, arrays)
+    raise SystemExit(run_sweep(file, out, options, device, address))
 
 
 @click.command()
@@ -52,5 +67,6 @@ def devices(device: str | None, address: str | None, threads: int | None) -> Non
     """List the devices that a sweep would use."""
     from cubefarm.cluster.farm import Farm
 
-    found = Farm(device, threads or 1, address).devices()
+    with Farm(device, address, {}, Settings(())) as farm:
+        found = farm.devices(threads or 1)
     print(aligned([(name, f"{one.kind} {n}", str(one)) for name in found for n, one in enumerate(found[name])]))

@@ -1,0 +1,60 @@
+"""The look-up: an ordered list of resolvers, each of which may offer variants for a call. The defaults come last."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from cubefarm.declare.declaration import Declaration
+from cubefarm.runtime import state
+from cubefarm.runtime.candidate import Candidate, Source
+from cubefarm.runtime.live_call import LiveCall
+from cubefarm.runtime.state import LoadedCache
+from cubefarm.store.cache import CorruptCache
+
+
+@dataclass
+class Query:
+    op: Declaration
+    live: LiveCall
+    loaded: LoadedCache
+    problems: list[str] = field(default_factory=list)  # why entries for the call or its key do not apply
+
+
+def by_override(query: Query) -> list[Candidate]:
+    variant = state.overrides.get((query.op.name, query.live.call.arguments)) if state.overrides else None
+    return [Candidate(variant, Source.OVERRIDE)] if variant else []
+
+
+def by_call(query: Query) -> list[Candidate]:
+    return [found for index in query.loaded.indexes(query.op) for found in index.for_call(query.live, query.problems)]
+
+
+def by_key(query: Query) -> list[Candidate]:
+    return [found for index in query.loaded.indexes(query.op) for found in index.for_key(query.live, query.problems)]
+
+
+RESOLVERS: list[Callable[[Query], list[Candidate]]] = [by_override, by_call, by_key]
+
+
+def resolve(query: Query) -> list[Candidate]:
+    """What the call tries before the set's defaults, in order."""
+    if query.live.obstacle:
+        return []
+    found: dict[tuple, Candidate] = {}
+    for resolver in RESOLVERS:
+        try:
+            offered = resolver(query)
+        except CorruptCache as error:
+            query.problems.append(str(error))
+            break
+        for candidate in offered:
+            if not _is_broken(candidate, query):
+                found.setdefault((candidate.variant.identity, candidate.alignments, candidate.aliases), candidate)
+    return list(found.values())
+
+
+def _is_broken(candidate: Candidate, query: Query) -> bool:
+    """A variant that failed on a size that was not swept may still have the binary for one that was."""
+    broken, name = query.loaded.broken, (query.op.name, candidate.variant.identity)
+    return bool(broken) and (
+        (*name, True) in broken or (candidate.source is not Source.CALL and (*name, False) in broken)
+    )

@@ -1,0 +1,96 @@
+"""What the journal keeps: how each variant fared, and how each call ended. docs/formats.md has the fields' order."""
+
+from collections.abc import Iterable
+from enum import IntEnum, StrEnum
+from typing import NamedTuple
+
+from cubefarm.backends.device import Device
+from cubefarm.declare.tunable import Variant
+from cubefarm.space import Config
+from cubefarm.store.entries import Entry
+
+Subject = tuple[str, Device]  # a call's text, and a kind of device
+Limits = tuple[float | None, float]  # the seconds for a run and for a compile
+
+
+class Status(StrEnum):
+    OK = "ok"
+    UNSUPPORTED = "unsupported"
+    COMPILE_ERROR = "compile error"
+    WRONG = "wrong"
+    CRASHED = "crashed"
+    TIMED_OUT = "timed out"
+
+
+class Effort(IntEnum):
+    CUT_SHORT = 0
+    SETTLED = 1  # more was unlikely to pay
+    EXHAUSTED = 2
+
+
+class Outcome(NamedTuple):
+    """How one variant fared on one call."""
+
+    tunable: str
+    config: Config
+    status: str
+    seconds: float | None = None
+    spread: float = 0.0
+    message: str = ""
+    cost: float = 0.0  # seconds of the device
+    build_cost: float = 0.0
+    wall_seconds: float = 0.0  # of a run that reports its own time
+
+    @property
+    def variant(self) -> Variant:
+        return Variant(self.tunable, self.config)
+
+    @property
+    def has_failed(self) -> bool:
+        return self.status not in (Status.OK, Status.UNSUPPORTED)
+
+    @property
+    def is_fault(self) -> bool:
+        """A failure that a broken device could have caused."""
+        return self.status in (Status.WRONG, Status.CRASHED, Status.TIMED_OUT)
+
+
+class Batch(NamedTuple):
+    """The outcomes of one job."""
+
+    call: str
+    device: Device
+    worker: str
+    start: float  # Unix time
+    end: float
+    code_versions: dict[str, str]  # of each tunable: its outcomes hold while this stays
+    limits: Limits
+    outcomes: tuple[Outcome, ...]
+    final: bool
+
+
+class CallResult(NamedTuple):
+    """How the search of one call ended."""
+
+    call: str
+    device: Device
+    sweep_digest: str  # of the tunables and spaces that took part
+    effort: int
+    limits: Limits | None  # if any variant ran into them
+    entry: Entry | None
+    error: str | None  # why there is no entry
+    notes: tuple[str, ...]
+
+
+def current_outcomes(batches: Iterable[Batch]) -> list[Outcome]:
+    """The last outcome of each variant under its tunable's last code version, in the order of their first trials."""
+    versions: dict[str, str] = {}
+    latest: dict[tuple[str | None, str], Outcome] = {}
+    for batch in batches:
+        versions |= batch.code_versions
+        for outcome in batch.outcomes:
+            slot = batch.code_versions.get(outcome.tunable), outcome.variant.identity
+            if earlier := latest.get(slot):
+                outcome = outcome._replace(cost=outcome.cost + earlier.cost + earlier.build_cost)
+            latest[slot] = outcome
+    return [outcome for (version, _), outcome in latest.items() if version == versions.get(outcome.tunable)]
