@@ -10,6 +10,7 @@ from cubejit.divergence.analysis import Divergence
 from cubejit.divergence.masks import track_active_units
 from cubejit.errors import CompileError, Unsupported
 from cubejit.frontend.interpreter import inline
+from cubejit.frontend.lists import Stale
 from cubejit.ir.builder import Builder
 from cubejit.ir.fragments import find_fragments
 from cubejit.ir.lessons import Lessons
@@ -87,10 +88,13 @@ class _Tracer:
             try:
                 with kernel.active():
                     self._run(kernel)
-            except (CompileError, Unsupported):
+            except (CompileError, Unsupported) as error:
                 self._undo_changes()
-                if not lessons.are_new:
-                    raise
+                if lessons.are_new:
+                    continue
+                if isinstance(error, CompileError):
+                    raise CompileError(str(error)) from None  # the front end's own holds on to the whole trace
+                raise
             if not lessons.must_retrace():
                 return kernel
         raise CompileError(f"{_place(request.function)}: its loops differ each time that it is traced")
@@ -122,7 +126,10 @@ class _Tracer:
 
 
 def _has_values(items: Iterable[Any]) -> bool:
-    return any(_has_values(item) if isinstance(item, (list, tuple)) else isinstance(item, Value) for item in items)
+    for item in items:
+        if isinstance(item, (Value, Stale)) or (isinstance(item, (list, tuple)) and _has_values(item)):
+            return True
+    return False
 
 
 def _declare(request: Request, kernel: Builder) -> dict[str, Any]:

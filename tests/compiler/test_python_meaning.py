@@ -23,6 +23,7 @@ import numpy as np
 import cubejit as cj
 
 STATE, CALLS, HALF, UNROLL, WEIGHTS = {"sign": 1}, 0, cj.f64(0.5), False, np.array([1, 10, 100])
+ONES = [1]
 
 @dataclass(slots=True)
 class Box:
@@ -120,6 +121,9 @@ MATCHING = {
     ),
     "an alias": Awkward("a = b = [0]\nif y[i] > 0:\n    a[0] = 1\na[0] += 2\nout[i] = b[0]"),
     "shared rows": Awkward("rows = [[0]] * 2\nfor j in range(i):\n    rows[0][0] += 1\nout[i] = rows[1][0]"),
+    "a list in a tuple in a list": Awkward(
+        "t = [([0], 1)]\nfor j in range(i):\n    t[0][0][0] += t[0][1]\nout[i] = t[0][0][0]"
+    ),
     "rows in a loop": Awkward(
         "sums = [[0], [0]]\nfor j in range(i):\n    for row in sums:\n        row[0] += 1\nout[i] = sums[0][0]"
     ),
@@ -139,6 +143,7 @@ REFUSED = {
     "a NumPy array in a loop": ("a = np.zeros(1)\nfor j in range(i):\n    a[0] += 1\nout[i] = a[0]", "ndarray changes"),
     "a global under an if": ("if y[i] > 0:\n    count_call()", "`CALLS` changes"),
     "a global dict under an if": ("if y[i] > 0:\n    flip()\nout[i] = STATE['sign']", "in a dict from outside"),
+    "a change to what may be a global": ("w = ONES if y[i] else [2]\nw[0] = 5", "in a list from outside"),
     "a lost name that is built in": ("if y[i] > 0:\n    id = 0\nout[i] = 1 if id else 2", "`id` cannot be used"),
     "NumPy's attribute": ("out[i] = x.ndim", "use .rank"),
     "a string for print": ("print('x is {}'.format(x[i]))", "or an f-string"),

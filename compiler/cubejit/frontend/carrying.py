@@ -42,7 +42,7 @@ class Carried:
             slots = holder.read()
             for position, (slot, held) in enumerate(slots.items()):
                 place = number, position
-                if place in self._lessons or (holder.key in whole and not isinstance(held, list)):
+                if place in self._lessons or (holder.key in whole and not kernel.reach.from_data([held])):
                     slots[slot] = self._with_variables(held, place)
                     self._carried_slots.add(place)
             write(holder, slots)
