@@ -15,7 +15,7 @@ from cubefarm.compilers.builds import Built, Recipe
 from cubefarm.util.scratch import SOCKETS_FOLDER, scratch_folder
 from cubefarm.worker import machine
 from cubefarm.worker.compile_pool import CompilePool
-from cubefarm.worker.device_worker import DeviceWorker, take_over_process
+from cubefarm.worker.device_worker import DeviceWorker, end_strays, take_over_process
 from cubefarm.worker.process import start_forkserver
 from cubefarm.worker.settings import Allocation, Settings
 from cubejit.program import Binary
@@ -34,6 +34,8 @@ def _prepared(settings: Settings, bundle: Any) -> Settings:
 
 class DeviceActor:
     """A DeviceWorker behind Ray. It touches neither the device nor code of users."""
+
+    _worker: Any = None  # a DeviceWorker, once it is open
 
     async def open(
         self, kind: str, threads: int, count: int, settings: Settings, bundle: Any, build_cache: Any
@@ -60,7 +62,9 @@ class DeviceActor:
         pass
 
     async def close(self) -> None:
-        self._worker.close()
+        if self._worker:
+            self._worker.close()
+            end_strays()
 
     async def _shared_build(self, recipe: Recipe) -> Built:
         if recipe.travels:

@@ -1,6 +1,10 @@
 """One device: it takes jobs and returns replies."""
 
 import os
+import secrets
+from contextlib import suppress
+
+import psutil
 
 from cubefarm.backends import backend_named
 from cubefarm.backends.cpu.thread_use import POOL_SIZES
@@ -18,6 +22,7 @@ from cubefarm.worker.process import start_forkserver
 from cubefarm.worker.settings import Allocation, Settings
 from cubefarm.worker.supervisor import Builder, Supervisor
 
+_OWNER = "CUBEFARM_WORKER"  # in the environment of every process that descends from a worker
 _TIMEOUT_FACTOR, _LEAST_TIMEOUT = 20, 5.0
 _FIRST_TIMEOUT = 60.0  # before any variant of the call has been timed
 _STAND_IN_SECONDS = 120.0
@@ -31,7 +36,16 @@ def take_over_process(allocation: Allocation, settings: Settings) -> None:
     os.environ["OPENBLAS_THREAD_TIMEOUT"] = "20"  # 2**20 cycles; else its idle threads spin under the next variant
     for variable in ("CUBEFARM_CACHE", "CUBEFARM_RECORD"):  # they are for applications
         os.environ.pop(variable, None)
+    os.environ[_OWNER] = secrets.token_hex(8)
     start_forkserver(settings.preload)
+
+
+def end_strays() -> None:
+    """Kills what the variants of this process's worker have started and left, even outside their process group."""
+    for process in psutil.process_iter():
+        with suppress(psutil.Error):
+            if process.pid != os.getpid() and process.environ().get(_OWNER) == os.environ[_OWNER]:
+                process.kill()
 
 
 class DeviceWorker:

@@ -1,7 +1,6 @@
 """A child process seen from outside: it answers requests, or is killed and later replaced."""
 
 import asyncio
-import ctypes
 import fcntl
 import multiprocessing
 import os
@@ -22,17 +21,11 @@ from cubefarm.worker.settings import Allocation, Settings
 
 _TICK = 0.1
 _LOG_BYTES = 1500
-_PR_SET_CHILD_SUBREAPER = 36
 _context = multiprocessing.get_context("forkserver")
 
 
 def start_forkserver(preload: tuple[str, ...]) -> None:
     _context.set_forkserver_preload([__name__, *preload])
-
-
-def _serve(*args: Any) -> None:
-    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1)  # so that a daemon which a variant starts stays ours to end
-    serve(*args)
 
 
 class ChildProcess:
@@ -87,7 +80,7 @@ class ChildProcess:
         fcntl.fcntl(self._log.fileno(), fcntl.F_SETFL, os.O_APPEND)
         with theirs:
             arguments = theirs, self._log, self._deadline, self._allocation, self._settings.folders
-            process = _context.Process(target=_serve, args=arguments)
+            process = _context.Process(target=serve, args=arguments)
             process.start()
         self._process = process
 
