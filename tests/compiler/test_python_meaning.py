@@ -143,7 +143,7 @@ REFUSED = {
     "a NumPy array in a loop": ("a = np.zeros(1)\nfor j in range(i):\n    a[0] += 1\nout[i] = a[0]", "ndarray changes"),
     "a global under an if": ("if y[i] > 0:\n    count_call()", "`CALLS` changes"),
     "a global dict under an if": ("if y[i] > 0:\n    flip()\nout[i] = STATE['sign']", "in a dict from outside"),
-    "a change to what may be a global": ("w = ONES if y[i] else [2]\nw[0] = 5", "in a list from outside"),
+    "a change to what may be a global": ("w = ONES if y[i] else [2]\nw[0] = 5", "list(other)"),
     "a lost name that is built in": ("if y[i] > 0:\n    id = 0\nout[i] = 1 if id else 2", "`id` cannot be used"),
     "NumPy's attribute": ("out[i] = x.ndim", "use .rank"),
     "a string for print": ("print('x is {}'.format(x[i]))", "or an f-string"),
@@ -190,7 +190,7 @@ def case_of(number, awkward, runs):
     given = [np.array(values, awkward.dtype) for values in (awkward.x, awkward.y, awkward.y)]
     wanted = [array.copy() for array in given]
     if runs:
-        judge.as_python(PRELUDE + source, {})[f"kernel{number}"](*wanted)
+        judge.as_python(PRELUDE + source, {"__name__": "plain_python"})[f"kernel{number}"](*wanted)
     return judge.Case(f"kernel{number}", source, given, wanted)
 
 

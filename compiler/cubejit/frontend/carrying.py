@@ -4,7 +4,7 @@ from collections.abc import Hashable, Iterable
 from typing import Any
 
 from cubejit.frontend.joins import Mismatch, Names, Reshaped, Watched, check_alike, tuple_like, write
-from cubejit.frontend.lists import MergedList
+from cubejit.frontend.lists import MergedList, Stale
 from cubejit.ir.builder import builder
 from cubejit.ir.nodes import Value
 from cubejit.ir.values import gives_python_float
@@ -90,6 +90,9 @@ class Carried:
 
     def _hand_on_slots(self, number: int, holder: Holder) -> None:
         before, now = self._at_start[holder.key], holder.read()
+        for item in now.values():
+            if type(item) is Stale and not are_same(before, now):
+                raise TypeError(f"the next round of this loop could read {item!r}")
         if list(before) != list(now) or not (holder.can_write or are_same(before, now)):
             raise Reshaped(holder)
         for position, (start, end) in enumerate(zip(before.values(), now.values(), strict=True)):
