@@ -1,6 +1,7 @@
 import json
 import re
 import shutil
+from contextlib import contextmanager
 
 import pytest
 from click.testing import CliRunner
@@ -13,7 +14,7 @@ from cubefarm.report.page import write_sweep_report
 from cubefarm.store import folder
 from cubefarm.store.cache import Cache
 from cubefarm.store.entries import Entry, StoredChoice
-from cubefarm.store.outcomes import Batch, CallResult, Effort, Outcome, Status
+from cubefarm.store.outcomes import Batch, CallResult, Effort, Outcome, Status, SweepTimes
 
 GPU = Device("cuda", "NVIDIA H100", "sm_90")
 CALL = "ops.scale(f32[8, 64])"
@@ -33,17 +34,33 @@ class Sweep:
 
     def __init__(self, results):
         self.results, self.path, self.clock = results, results.path, 1e9
+        self.device = GPU
 
     def batch(self, outcomes, call=CALL, stamp="code", worker="cuda 0"):
         stamps = {outcome.tunable: stamp for outcome in outcomes}
         self.clock += 1
-        batch = Batch(call, GPU, worker, self.clock - 1, self.clock, stamps, (None, 60.0), tuple(outcomes), False)
+        batch = Batch(
+            call, self.device, worker, self.clock - 1, self.clock, stamps, (None, 60.0), tuple(outcomes), False
+        )
         self.results.journal.add_batch(batch)
+
+    @contextmanager
+    def running(self):
+        start = self.clock
+        self.results.journal.add_sweep(SweepTimes(start, None))
+        yield
+        self.results.journal.add_sweep(SweepTimes(start, self.clock))
 
     def verdict(self, winner, call=CALL, error=None, notes=()):
         choices = winner and (StoredChoice(*winner.variant, "code", winner.seconds, 0.01, True, {}),)
-        entry = choices and Entry("scale", GPU, call, None, call, choices, 40e-6, 5e-6, "cold", self.clock)
-        self.results.journal.add_result(CallResult(call, GPU, "", Effort.SETTLED, None, entry, error, notes), {})
+        entry = choices and Entry("scale", self.device, call, None, call, choices, 40e-6, 5e-6, "cold", self.clock)
+        self.results.journal.add_result(
+            CallResult(call, self.device, "", Effort.SETTLED, None, entry, error, notes), {}
+        )
+
+    def choose(self, call, *choices, **marks):
+        entry = Entry("scale", GPU, call, None, call, choices, 40 * 1e-6, 5e-6, "cold", self.clock, **marks)
+        self.results.journal.add_result(CallResult(call, GPU, "", Effort.SETTLED, None, entry, None, ()), {})
 
     def study(self, outcomes, call=CALL, worker="cuda 0", notes=()):
         self.batch(outcomes, call, worker=worker)
@@ -118,7 +135,7 @@ def test_a_sample_keeps_the_fastest_the_exact_counts_and_a_rare_failure(sweep, m
     assert re.search(r"lists a sample: \d+ of 2,000 outcomes", visit(sweep.report()).inner_text("#summary"))
 
 
-def test_the_timeline_cuts_pauses_out_and_stays_small(sweep, monkeypatch):
+def test_the_timeline_of_an_older_journal_cuts_pauses_out_and_stays_small(sweep, monkeypatch):
     monkeypatch.setattr(timeline, "_MAX_SPANS", 10)
     for n in range(100):
         sweep.clock += 86400 * (n == 60)
@@ -212,3 +229,136 @@ def test_a_thousand_calls_are_drawn_a_part_at_a_time(sweep, visit):
     assert page.locator("body *").count() < 10_000 and page.locator(".notice").count() == 0
     page.click("#calls .more")
     assert page.locator("#calls tbody .link").count() == 500
+
+
+def listed(page):
+    return page.locator("#calls tbody button").all_inner_texts()
+
+
+def choice(microseconds, spread=0.01, tunable="tiled", **config):
+    return StoredChoice(tunable, config, "code", microseconds * 1e-6, spread)
+
+
+def test_the_timeline_has_a_lane_for_each_core_and_tells_a_stall_from_a_pause(sweep, visit):
+    with sweep.running():
+        for _ in range(20):
+            sweep.batch([timed(5)], worker="cpu 0")
+            sweep.clock -= 1
+            sweep.batch([timed(5)], worker="cpu 1")
+        for _ in range(20):
+            sweep.batch([timed(5)], worker="cpu 0,1")
+    page = visit(sweep.report())
+    assert "40 s on 2 cores" in page.inner_text("#timeline") and "stall" not in page.inner_text("#timeline")
+    assert page.locator("#timeline .share").all_text_contents() == ["100%", "100%"]
+
+    sweep.clock += 2  # a pause, though a short one
+    with sweep.running():
+        sweep.batch([timed(5)], worker="cpu 0")
+        sweep.clock += 300
+        sweep.batch([timed(5)], worker="cpu 0")
+    sweep.clock += 86400
+    sweep.results.journal.add_sweep(SweepTimes(sweep.clock, None))  # it is killed, and so never ends
+    sweep.batch([timed(5)], worker="cpu 0")
+    page = visit(sweep.report())
+    assert "5.72 min on 2 cores" in page.inner_text("#timeline")
+    assert "every device was idle for 5 min" in page.inner_text("#timeline .notice")
+    assert (page.locator("#timeline .stall").count(), page.locator("#timeline .marker").count()) == (1, 2)
+
+
+def test_the_filter_matches_whole_sizes_phrases_failures_and_configs(sweep, visit):
+    one, two = (Device("cpu", "EPYC 64-Core", "x86-64-v3", threads) for threads in (1, 2))
+    a, b, c, d = (f"ops.sum(f32[{sizes}], axis=1)" for sizes in ("32, 640", "320, 64", "64, 32", "8, 8"))
+    for device, call, outcomes in [
+        (one, a, [timed(1, "cpu_packed", block=1), timed(2, block=16)]),
+        (one, b, [timed(1, block=16), failed("out of shared memory at 32", Status.COMPILE_ERROR, block=128)]),
+        (two, c, [timed(1, block=1.5), failed("declined", Status.UNSUPPORTED, "cpu_packed")]),
+        (two, d, [timed(1, block=160), failed("off by 3")]),
+    ]:
+        sweep.device = device
+        sweep.study(outcomes, call)
+    page = visit(sweep.report())
+    for query, expected in {
+        "32": [a, c], "64": [b, c], "32 64": [c], "64,32": [c], "[32, 640]": [a], "f32": [a, b, c, d], "f3": [],
+        "1 thread": [a, b], "2 THREADS 64": [c], "packed": [a], "block=1": [a], "block = 16": [b], "block=128": [b],
+        "compile error": [b], "wrong": [d], '"shared memory"': [b], '"memory shared"': [],
+        "unsupported": [c], "(*\\": [],
+    }.items():  # fmt: skip
+        page.fill("#filter", query)
+        assert sorted(listed(page)) == sorted(expected), query
+
+
+def test_doubtful_figures_are_marked_and_left_out_of_the_headline(sweep, visit):
+    sound, wide, unclear, short, loose = (f"ops.scale(f32[{n}])" for n in range(1, 6))
+    sweep.choose(sound, choice(20))
+    sweep.choose(wide, choice(2.7, spread=0.57))
+    sweep.choose(unclear, choice(4), doubtful=True)
+    sweep.choose(short, choice(20), searched=False)
+    sweep.choose(loose, choice(4), choice(40, spread=0.6, tunable="plain"))  # the default's time is the noisy one
+    page = visit(sweep.report())
+    assert page.locator(".figure b").all_inner_texts()[:2] == ["5", "2.00\N{MULTIPLICATION SIGN}"]
+    assert "leave out 3 calls" in page.inner_text("#summary") and "cut short on 1 call" in page.inner_text("#summary")
+    assert re.search(r"doubtful.*14\.8.\?", page.inner_text(f"tr:has-text('{wide}')"), re.DOTALL)
+    assert page.locator("#gains section").first.locator("rect.doubtful").count() == 3
+    assert "14.8" not in page.inner_text("#gains")
+    page.fill("#filter", "cut short")
+    assert listed(page) == [short]
+    page.fill("#filter", "doubtful")
+    assert listed(page) == [wide, unclear, loose]
+    page.click(f"#calls button:has-text('{wide}')")
+    assert "spread is 57%" in page.inner_text("#call .notice")
+
+
+def test_the_view_outlasts_filtering_back_and_a_reload(sweep, visit):
+    small, large, other = "ops.scale(f32[8], '&#=')", "ops.scale(f32[64], '&#=')", "ops.scale(f16[8], '&#=')"
+    for n, call in enumerate((other, small, large)):
+        sweep.study([timed(10 + n, block=n), *(timed(99, block=-m) for m in range(1, 4 - n))], call)
+    page = visit(sweep.report())
+
+    def view():
+        colours = page.input_value("#winners select"), page.locator("#winners .cell:has-text('64')").first
+        return page.input_value("#filter"), listed(page), colours[0], page.inner_text("#call h2"), swatch(colours[1])
+
+    def swatch(cell):
+        return cell.get_attribute("style")
+
+    first = view()
+    page.click("th:has-text('Time') button")
+    page.select_option("#winners select", "block")
+    page.click("#calls tbody button >> nth=0")
+    unfiltered = view()
+    assert unfiltered[:4] == ("", [large, small, other], "block", large)
+    page.locator("#filter").press_sequentially("f32")
+    page.click("nav a:has-text('Timeline')")
+    filtered = ("f32", [large, small], *unfiltered[2:])
+    assert view() == filtered
+    page.reload()
+    assert view() == filtered
+    page.go_back()
+    assert view() == unfiltered
+    for _ in range(3):
+        page.go_back()
+    assert view() == first
+
+
+def test_an_opened_call_explains_its_choice_and_takes_the_focus(sweep, visit):
+    tied, unranked = "ops.scale(f32[1])", "ops.scale(f32[2])"
+    sweep.study([timed(10, block=1), timed(12, block=2), timed(30, block=3)])
+    sweep.batch([timed(10.5, block=1), timed(10.2, block=2)], tied)
+    sweep.choose(tied, choice(10, block=1), choice(9.9, block=2))
+    sweep.batch([timed(8, block=1), timed(9, block=2)], unranked)
+    sweep.choose(unranked, choice(10, block=1), choice(9, block=2))
+    page = visit(sweep.report())
+    page.set_viewport_size({"width": 360, "height": 700})
+
+    page.focus(f"#calls button:has-text('{CALL}')")
+    page.keyboard.press("Enter")
+    assert page.evaluate("document.activeElement.id") == "call"
+    assert re.search(r"4\.00. over the default.*runner-up is 20\.0% slower", page.inner_text("#call .standing"))
+    assert page.locator(".spread circle.winner").all_text_contents() == ["10 µs  tiled block=1, the winner"]
+    box = page.locator("#call .choices .variant code").first.bounding_box()
+    assert box["x"] + box["width"] <= 360 and 0 <= box["y"] < 700
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
+
+    for call, reason in ((tied, "is a tie"), (unranked, "not in the final")):
+        page.click(f"#calls button:has-text('{call}')")
+        assert reason in page.inner_text("#call .choices")

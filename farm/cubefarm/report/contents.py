@@ -5,6 +5,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
 from cubefarm.declare.tunable import Variant
+from cubefarm.measure.sampling import TIE
 from cubefarm.report.timeline import Span, Timeline
 from cubefarm.report.trials import evenly, timed_trials
 from cubefarm.store.entries import Entry
@@ -14,6 +15,7 @@ from cubefarm.store.outcomes import Batch, CallResult, Outcome, Status, Subject,
 MAX_OUTCOMES = 120_000  # shared among the calls
 _MIN_ROOM, _MAX_ROOM = 8, 2_000  # for one call's outcomes
 _MESSAGE_CHARACTERS = 300_000  # for each status of each tunable, so that a common failure never hides a rare one
+_DOUBTFUL_SPREAD = 0.2
 
 
 class _Numbering(dict):
@@ -28,11 +30,12 @@ def page_contents(entries: Sequence[Entry], journal: Journal | None) -> dict[str
     chosen = {(entry.call, entry.device): entry for entry in entries}
     subjects = list(dict.fromkeys([*chosen, *(journal.subjects() if journal else [])]))
     writer = _CallWriter(room=min(max(MAX_OUTCOMES // max(len(subjects), 1), _MIN_ROOM), _MAX_ROOM))
-    timeline = Timeline()
+    timeline = Timeline(journal.sweeps.values() if journal else ())
 
     def batches(place: int) -> Iterator[Batch]:
         for batch in journal.batches(subjects[place]) if journal else ():
-            timeline.add(batch.worker, Span(batch.start, batch.end, place, batch.final))
+            if batch.end > batch.start:  # else it only files older timings anew
+                timeline.add(batch.worker, Span(batch.start, batch.end, place, batch.final))
             yield batch
 
     verdicts = journal.results if journal else {}
@@ -42,6 +45,7 @@ def page_contents(entries: Sequence[Entry], journal: Journal | None) -> dict[str
     ]
     return {
         "measured": max((entry.measured for entry in entries), default=None),
+        "tie": TIE,
         "calls": calls,
         "texts": list(writer.texts),
         "families": list(writer.families),
@@ -68,7 +72,7 @@ class _CallWriter:
         return {
             "text": subject[0],
             "device": self.texts[str(subject[1])],
-            **(self._entry(entry) if entry else {}),
+            **(self._entry(entry, outcomes) if entry else {}),
             "error": self.texts[verdict.error] if verdict and verdict.error and not entry else None,
             "notes": [self.texts[note] for note in verdict.notes] if verdict else [],
             "timed": len(outcomes) - failures,
@@ -76,10 +80,16 @@ class _CallWriter:
             "failures": [self._failures(alike, failure_room * len(alike) // failures) for alike in failed.values()],
         }
 
-    def _entry(self, entry: Entry) -> dict[str, Any]:
-        choices = [(self._variant(c.variant), _micro(c.seconds), _short(c.spread), c.serves_key) for c in entry.choices]
+    def _entry(self, entry: Entry, outcomes: list[Outcome]) -> dict[str, Any]:
+        searched = {outcome.seconds for outcome in outcomes}  # a choice that missed the final keeps such a time
+        choices = [
+            (self._variant(c.variant), _micro(c.seconds), _short(c.spread), c.serves_key, c.seconds not in searched)
+            for c in entry.choices
+        ]
         return {
             "choices": choices,
+            "doubt": _doubt(entry),
+            "cutShort": not entry.searched,
             "default": _micro(entry.default_seconds),
             "reference": _micro(entry.reference_seconds),
             "caches": entry.caches,
@@ -100,6 +110,16 @@ class _CallWriter:
     def _variant(self, variant: Variant) -> int:
         family = self.families[variant.tunable, *variant.config]
         return self.variants[family, *map(str, variant.config.values())]
+
+
+def _doubt(entry: Entry) -> str | None:
+    """Why its times and gains may be wrong."""
+    winner = entry.choices[0]
+    default = next((choice for choice in entry.choices if choice.seconds == entry.default_seconds), winner)
+    for whose, choice in (("winner's", winner), ("default's", default)):
+        if choice.spread > _DOUBTFUL_SPREAD:
+            return f"the {whose} spread is {choice.spread:.0%}"
+    return "noise left its final unclear" if entry.doubtful else None
 
 
 def _micro(seconds: float | None) -> float | None:

@@ -14,7 +14,7 @@ from cubefarm.util.files import write_whole
 
 REPORT_NAME = "report.html"
 _QUICK_BYTES, _ENTRY_BYTES = 2 << 20, 500  # a journal and entries of this size take under 0.3 s
-_SCRIPTS = "elements", "model", "charts", "gains", "winners", "call", "timeline", "failures", "main"
+_SCRIPTS = "elements", "model", "view", "filter", "charts", "gains", "winners", "call", "timeline", "failures", "main"
 
 
 def write_report(path: Path, entries: Sequence[Entry], journal: Journal | None) -> None:

@@ -53,4 +53,5 @@ def held(path: Path) -> Iterator[Folder]:
             raise BadInput(f"{path} is in use by another sweep: wait for it, or choose another --out") from None
         folder = Folder.read(path)
         stack.enter_context(closing(folder.journal)).open()
+        stack.enter_context(folder.journal.sweeping())
         yield folder

@@ -2,10 +2,11 @@
 
 import os
 import struct
+import time
 import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import msgpack
@@ -16,7 +17,7 @@ from cubefarm.store import migration
 from cubefarm.store.cache import Cache
 from cubefarm.store.codec import MALFORMED, typed, unpack
 from cubefarm.store.entries import Entry
-from cubefarm.store.outcomes import Batch, CallResult, Outcome, Status, Subject
+from cubefarm.store.outcomes import Batch, CallResult, Outcome, Status, Subject, SweepTimes
 from cubefarm.util.files import write_whole
 
 VERSION = 2
@@ -36,11 +37,13 @@ class Journal:
         self.results: dict[Subject, CallResult] = {}
         self.binaries: dict[str, bytes] = {}
         self.devices: set[Device] = set()
+        self.sweeps: dict[float, SweepTimes] = {}  # by start
         self._batches: dict[Subject, list[bytes]] = defaultdict(list)  # packed: a tenth of the memory
         self._standing: dict[Subject, list[bytes]] = defaultdict(list)  # less those of sweeps that found no choice
         self._settled: dict[Subject, int] = {}  # how many of those led to a choice
         self._descriptor: int | None = None
         self._whole_bytes = 0
+        self._unwritten_start: float | None = None
         content = path.read_bytes() if path.exists() else b""
         self._migrated: bytes | None = None  # what `open` must first write in place of an older format
         if content.startswith(_HEADER_1):
@@ -67,7 +70,25 @@ class Journal:
             os.close(self._descriptor)
         self._descriptor = None
 
+    def add_sweep(self, times: SweepTimes) -> None:
+        self._append("sweep", times)
+
+    @contextmanager
+    def sweeping(self) -> Iterator[None]:
+        """Records when a sweep starts and ends, so that idle time within it can be told from a pause after it."""
+        self._unwritten_start = start = time.time()
+        try:
+            yield
+        finally:
+            self._unwritten_start = None
+            if start in self.sweeps:
+                with suppress(BadInput):  # a full disk must not hide why the sweep ended
+                    self.add_sweep(SweepTimes(start, time.time()))
+
     def add_batch(self, batch: Batch) -> None:
+        if start := self._unwritten_start:  # a sweep with nothing to do leaves the journal as it was
+            self._unwritten_start = None
+            self.add_sweep(SweepTimes(start, None))
         self._append("batch", batch)
 
     def add_result(self, result: CallResult, binaries: dict[str, bytes]) -> None:
@@ -118,6 +139,10 @@ class Journal:
         kind, fields = unpack(record)
         if kind == "binary":
             self.binaries.update([typed(tuple[str, bytes], fields)])
+            return
+        if kind == "sweep":
+            times = typed(SweepTimes, fields)
+            self.sweeps[times.start] = times
             return
         subject = typed(str, fields[0]), typed(Device, fields[1])
         self.devices.add(subject[1])

@@ -69,6 +69,13 @@ class Batch(NamedTuple):
     final: bool
 
 
+class SweepTimes(NamedTuple):
+    """When a sweep ran, in Unix time. It is written before the first batch with no end, and again at the end."""
+
+    start: float
+    end: float | None
+
+
 class CallResult(NamedTuple):
     """How the search of one call ended."""
 

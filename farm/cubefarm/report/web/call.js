@@ -1,8 +1,9 @@
 // One call: its choices, the spread of its variants, the course of its search, and the effect of each parameter.
 
 function openCall(call) {
+  changeView({ call: call.text, device: devices.length > 1 ? call.device : "" });
   showCall(call);
-  document.getElementById("call").scrollIntoView();
+  focusOn(document.getElementById("call"));
 }
 
 function showCall(call) {
@@ -24,8 +25,8 @@ function showCall(call) {
     html("h2", {}, code(call.text)),
     caption(facts.filter(Boolean).join(" · ")),
     call.error && html("pre", { class: "bad" }, call.error),
-    call.winner && choicesTable(call),
-    trials.length > 0 && html("div", { class: "columns" }, spreadChart(call, families), searchChart(trials)),
+    call.winner && [standing(call, trials), choiceList(call)],
+    trials.length > 0 && html("div", { class: "columns" }, spreadChart(call, families), searchChart(call, trials)),
     effects.length > 0 && [
       html("h3", {}, "The effect of each parameter"),
       caption("Speed with each value, as a share of the call's best: the median variant solid, the fastest pale."),
@@ -36,20 +37,50 @@ function showCall(call) {
   );
 }
 
-function choicesTable(call) {
-  const rows = call.choices.map((choice, place) =>
-    html("tr", {}, [
-      place ? "Fallback" : html("b", {}, "Winner"),
-      duration(choice.time),
-      html("span", { class: "quiet", title: "The interquartile range of its samples, over their median" }, `spread ${(100 * choice.spread).toFixed(1)}%`),
-      html("span", { class: "quiet" }, choice.servesKey ? "serves its key" : "this call only"),
-      variantLabel(choice),
-    ].map((cell, n) => html("td", { style: n === 4 ? "width: 100%" : null }, cell))));
-  return html("div", { class: "scroll" }, html("table", {}, rows));
+// The winner's gains, and how far behind the next variant is.
+function standing(call, trials) {
+  const others = trials.filter((trial) => trial.text !== call.winner.text).sort((a, b) => a.time - b.time);
+  const runnerUp = call.choices[1] ?? others[0];
+  const gap = runnerUp && runnerUp.time / call.winner.time - 1;
+  const gain = (field, rival) => call[field] && [html("b", {}, gainText(call, field)), ` over the ${rival}. `];
+  return [
+    html("p", { class: "standing" },
+      gain("overDefault", "default"),
+      gain("overReference", "reference"),
+      runnerUp && ["The runner-up is ", html("b", {}, share(Math.abs(gap))), gap < 0 ? " faster." : " slower."]),
+    marksOf(call).map(({ reason }) => html("p", { class: "notice" }, reason)),
+  ];
 }
 
-const trialDot = (trial, cx, cy) =>
-  svg("circle", { cx, cy, r: 3.5, style: tunableColour(trial.tunable) }, tooltip(`${duration(trial.time)}  ${trial.text}`));
+function whyItLost(choice, winner) {
+  if (!choice.inFinal) return "It was not in the final. Its time is from the search, which is shorter and noisier.";
+  if (winner.time / choice.time - 1 <= contents.tie) {
+    return `Within ${share(contents.tie)} is a tie, and a tie goes to the variant already in use: the last choice, or the default.`;
+  }
+  return "The final compares variants round by round, and by that measure it had no clear lead over the winner.";
+}
+
+function choiceList(call) {
+  const row = (choice, place) =>
+    html("div", {},
+      place ? html("span", {}, "Fallback") : html("b", {}, "Winner"),
+      html("span", {}, duration(choice.time)),
+      html("span", { class: "quiet", title: "The interquartile range of its samples, over their median" }, `spread ${share(choice.spread)}`),
+      html("span", { class: "quiet" }, choice.servesKey ? "serves its key" : "this call only"),
+      html("span", { class: "variant" }, variantLabel(choice)),
+      choice.time < call.winner.time && caption(`It looks faster, but lost. ${whyItLost(choice, call.winner)}`));
+  return html("div", { class: "choices" }, call.choices.map(row));
+}
+
+const isWinner = (call, trial) => trial.text === call.winner?.text;
+// What is drawn last lies on top.
+const winnerLast = (call, trials) => [...trials].sort((a, b) => isWinner(call, a) - isWinner(call, b));
+
+function trialDot(call, trial, cx, cy) {
+  const look = isWinner(call, trial) ? { class: "winner", r: 6 } : { r: 3.5 };
+  const text = `${duration(trial.time)}  ${trial.text}${isWinner(call, trial) ? ", the winner" : ""}`;
+  return svg("circle", { cx, cy, ...look, style: tunableColour(trial.tunable) }, tooltip(text));
+}
 
 function spreadChart(call, families) {
   const rivals = [["default", call.default], ["reference", call.reference]].filter(([, time]) => time);
@@ -61,14 +92,14 @@ function spreadChart(call, families) {
   ]);
   const laneHeight = Math.max(LANE_HEIGHT, 170 / families.length);
   const scatter = (n) => (((n * 0.618 + 0.5) % 1) - 0.5) * 0.6 * laneHeight;
-  const dots = (place, middle) => families[place][1].map((trial, n) => trialDot(trial, percent(scale.at(trial.time)), middle + scatter(n)));
+  const dots = (place, middle) => winnerLast(call, families[place][1]).map((trial, n) => trialDot(call, trial, percent(scale.at(trial.time)), middle + scatter(n)));
   return html("div", { class: "spread" },
     html("h3", {}, "The spread of all variants"),
-    caption("A dot for each; faster is to the left."),
+    caption(`A dot for each; faster is to the left.${call.winner ? " The winner has a ring." : ""}`),
     laneChart(families.map(([tunable]) => tunable), [xAxis(scale, duration), markers], dots, laneHeight));
 }
 
-function searchChart(trials) {
+function searchChart(call, trials) {
   const [x, y] = [elapsedScale(trials.at(-1).spent), logScale(trials.map((trial) => trial.time))];
   const records = [];
   for (const trial of trials) if (!records.length || trial.time < records.at(-1).time) records.push(trial);
@@ -77,7 +108,7 @@ function searchChart(trials) {
     const [x1, x2, y1, y2] = [percent(x.at(record.spent)), percent(x.at(next.spent)), fromTop(y, record.time), fromTop(y, next.time)];
     return [svg("line", { class: "step", x1, x2, y1, y2: y1 }), svg("line", { class: "step", x1: x2, x2, y1, y2 })];
   });
-  const dots = trials.map((trial) => trialDot(trial, percent(x.at(trial.spent)), fromTop(y, trial.time)));
+  const dots = winnerLast(call, trials).map((trial) => trialDot(call, trial, percent(x.at(trial.spent)), fromTop(y, trial.time)));
   const near = records.find((record) => record.time <= 1.05 * records.at(-1).time);
   return html("div", { class: "search" },
     html("h3", {}, "Best time against time spent"),

@@ -17,12 +17,20 @@ function show(id, ...children) {
   filled(element, {}, children);
 }
 
+// Brings a part into sight, and lets the keyboard go on from there.
+function focusOn(part) {
+  part.tabIndex = -1;
+  part.focus({ preventScroll: true });
+  part.scrollIntoView();
+}
+
 const code = (text) => html("code", {}, text);
 const caption = (...text) => html("p", { class: "quiet" }, text);
 const swatch = (colour) => html("i", { class: "swatch", style: colour });
 const legend = (items) =>
   html("div", { class: "legend" }, items.map(([colour, ...text]) => html("span", {}, swatch(colour), text)));
 const callLink = (call) => html("button", { class: "link", on: { click: () => openCall(call) } }, code(call.text));
+const badges = (call) => marksOf(call).map(({ name, reason }) => html("span", { class: "status warning", title: reason }, name));
 const variantLabel = (variant) => [
   swatch(tunableColour(variant.tunable)),
   html("code", {}, variant.tunable, " ", html("span", { class: "quiet" }, variant.settings)),
@@ -55,6 +63,7 @@ const count = (number) => number.toLocaleString("en");
 const counted = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
 const times = (ratio) => (ratio ? `${ratio.toFixed(ratio < 10 ? 2 : ratio < 100 ? 1 : 0)}×` : "–");
 const percent = (fraction) => `${(100 * fraction).toFixed(3)}%`;
+const share = (fraction) => `${(100 * fraction).toFixed(1)}%`;
 const byName = new Intl.Collator("en", { numeric: true }).compare;
 
 function duration(microseconds) {

@@ -9,18 +9,22 @@ function showSummary(shown) {
     html("div", { class: "figure" }, html("b", { class: alarming ? "bad" : null }, value), label);
   const notice = (text) => html("p", { class: "notice" }, text);
   const chosen = shown.filter((call) => call.winner).length;
+  const sure = shown.filter((call) => !call.doubt);
+  const [doubtful, cutShort] = [shown.length - sure.length, shown.filter((call) => call.cutShort).length];
   const date = contents.measured && new Date(contents.measured * 1000).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
   show(
     "summary",
     caption([...devices, date].filter(Boolean).join(" · ")),
     html("div", { class: "figures" },
       figure(count(chosen), chosen < shown.length ? `of ${counted(shown.length, "call")} tuned` : "calls tuned", chosen < shown.length),
-      figure(times(geometricMean(gainsOf(shown, "overDefault"))), "over the default, geomean"),
-      figure(times(geometricMean(gainsOf(shown, "overReference"))), "over the reference, geomean"),
+      figure(times(geometricMean(gainsOf(sure, "overDefault"))), "over the default, geomean"),
+      figure(times(geometricMean(gainsOf(sure, "overReference"))), "over the reference, geomean"),
       total("tried") > 0 && [
         figure(count(total("tried")), "variants tried"),
         figure(count(total("faults")), "variants failed", total("faults")),
       ]),
+    doubtful > 0 && notice(`These gains leave out ${counted(doubtful, "call")} marked doubtful, whose timings were noisy.`),
+    cutShort > 0 && notice(`The search was cut short on ${counted(cutShort, "call")}. Sweep again to go on.`),
     !shown.length && notice(calls.length ? "No call matches the filter." : "Nothing has been measured yet."),
     shown.length > 0 && !total("tried") &&
       notice("A cache holds only the choices. Give cubefarm report a sweep's folder to see every variant, the timeline and the failures."),
@@ -48,39 +52,49 @@ function gainChart(shown, gain, rival, remark) {
     svg("rect", {
       x: percent(n * pitch), width: percent(pitch * (length > 100 ? 1 : 0.8)),
       y: fromTop(scale, Math.max(call[gain], 1)), height: percent(Math.max(Math.abs(scale.at(call[gain]) - scale.at(1)), 0.012)),
-      style: tunableColour(call.winner.tunable), on: { click: () => openCall(call) },
-    }, tooltip(`${times(call[gain])}  ${call.text}${onDevice(call)}\n${call.winner.text}`)));
+      class: call.doubt && "doubtful", style: tunableColour(call.winner.tunable), on: { click: () => openCall(call) },
+    }, tooltip(`${gainText(call, gain)}  ${call.text}${onDevice(call)}\n${call.winner.text}`)));
   const sample = length < ranked.length ? `A bar for ${length} of ${count(ranked.length)} calls` : "A bar for each call";
-  const range = `from ${times(ranked[0][gain])} to ${times(ranked.at(-1)[gain])}`;
+  const sure = ranked.filter((call) => !call.doubt);
+  const range = sure.length > 0 ? `, from ${times(sure[0][gain])} to ${times(sure.at(-1)[gain])}` : "";
+  const doubts = sure.length < ranked.length ? " Pale bars are doubtful." : "";
   const drawing = chart(120, yAxis(scale, (tick) => `${significant(tick)}×`), bars, horizontal(fromTop(scale, 1), "marker"));
   drawing.style.paddingBottom = "10px";
-  return html("section", {}, html("h2", {}, `Gain over the ${rival}`), caption(`${sample}, in its winner's colour, ${range}`), drawing, caption(remark));
+  return html("section", {}, html("h2", {}, `Gain over the ${rival}`), caption(`${sample}, in its winner's colour${range}.${doubts}`), drawing, caption(remark));
 }
 
-function gainMeter(gain) {
+function gainMeter(call, field) {
+  const gain = call[field];
   const bar = gain && html("i", { style: `width: ${percent(Math.min(Math.abs(Math.log(gain)) / Math.log(16), 1))}` });
-  return html("span", { class: gain && gain < 0.95 ? "bad" : null }, times(gain), html("span", { class: "meter" }, bar));
+  const kind = call.doubt ? "doubtful" : gain && gain < 0.95 ? "bad" : null;
+  return html("span", { class: kind }, gainText(call, field), html("span", { class: "meter" }, bar));
 }
 
 const COLUMNS = [
-  { title: "Call", value: (call) => call.text, cell: callLink },
+  { title: "Call", value: (call) => call.text, cell: (call) => [callLink(call), " ", badges(call)] },
   devices.length > 1 && { title: "Device", value: (call) => call.device, cell: (call) => call.device },
   { title: "Time", numeric: true, value: (call) => call.winner?.time, cell: (call) => duration(call.winner?.time) },
-  { title: "Over default", numeric: true, value: (call) => call.overDefault, cell: (call) => gainMeter(call.overDefault) },
-  { title: "Over reference", numeric: true, value: (call) => call.overReference, cell: (call) => gainMeter(call.overReference) },
+  { title: "Over default", numeric: true, value: (call) => call.overDefault, cell: (call) => gainMeter(call, "overDefault") },
+  { title: "Over reference", numeric: true, value: (call) => call.overReference, cell: (call) => gainMeter(call, "overReference") },
   {
     title: "Choice",
     value: (call) => call.winner?.text ?? "",
-    cell: (call) => (call.winner ? variantLabel(call.winner) : html("span", { class: "bad" }, call.error ? "no choice" : "unfinished")),
+    cell: (call) => (call.winner ? variantLabel(call.winner) : html("span", { class: "bad" }, outcomeOf(call))),
   },
 ].filter(Boolean);
 
-function showCalls(shown, sortedBy = COLUMNS[0], descending = false) {
+function showCalls(shown) {
+  const sortedBy = COLUMNS.find((column) => column.title === view.sort) ?? COLUMNS[0];
+  const descending = Boolean(view.descending);
   const compare = sortedBy.numeric ? (a, b) => (a ?? 0) - (b ?? 0) : byName;
   const rows = [...shown].sort((a, b) => compare(sortedBy.value(a), sortedBy.value(b)) * (descending ? -1 : 1));
   const alignment = (column) => (column.numeric ? "number" : null);
   const heads = COLUMNS.map((column) => {
-    const click = () => showCalls(shown, column, column === sortedBy ? !descending : column.numeric);
+    const click = () => {
+      changeView({ sort: column.title, descending: (column === sortedBy ? !descending : column.numeric) ? "1" : "" });
+      showCalls(shown);
+      document.querySelector("#calls th[aria-sort] button").focus({ preventScroll: true });
+    };
     const order = column === sortedBy ? (descending ? "descending" : "ascending") : null;
     return html("th", { class: alignment(column), "aria-sort": order }, html("button", { class: "link", on: { click } }, column.title));
   });

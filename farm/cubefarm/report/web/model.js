@@ -29,7 +29,8 @@ function variantAt(place) {
 }
 
 const calls = contents.calls.map((call) => {
-  const choices = (call.choices ?? []).map(([place, time, spread, servesKey]) => ({ ...variantAt(place), time, spread, servesKey }));
+  const choices = (call.choices ?? []).map(([place, time, spread, servesKey, inFinal]) =>
+    ({ ...variantAt(place), time, spread, servesKey, inFinal }));
   const [winner] = choices;
   const failures = call.failures.map(([status, count, cases]) => ({ status, count, cases, tunable: variantAt(cases[0][0]).tunable }));
   return {
@@ -50,6 +51,20 @@ const calls = contents.calls.map((call) => {
 function isFault(failure) {
   return failure.status !== "unsupported";
 }
+
+// What a reader must know before trusting a call's figures.
+function marksOf(call) {
+  return [
+    call.doubt && { name: "doubtful", reason: `Its times and gains are doubtful: ${call.doubt}. The headline leaves them out.` },
+    call.cutShort && { name: "cut short", reason: "Its search was cut short, so a faster variant may be untried. Sweep again to go on." },
+  ].filter(Boolean);
+}
+
+const gainText = (call, gain) => (call[gain] && call.doubt ? `${times(call[gain])}?` : times(call[gain]));
+
+const SIZE = /(?<![\w.])\d+(?![\w.])/g;
+const argumentsOf = (call) => call.text.slice(call.op.length);
+const sizesOf = (call) => (call.sizes ??= argumentsOf(call).match(SIZE) ?? []);
 
 const trialsOf = (call) => call.trials.map(([place, time, spent]) => ({ ...variantAt(place), time, spent }));
 const devices = distinct(calls.map((call) => call.device));

@@ -1,36 +1,42 @@
 // Which variant wins where: for each operation, a map whose columns are one size and whose rows are all the rest.
 
-const SIZE = /(?<![\w.])\d+(?![\w.])/g;
 const MAX_ALIGNED_COLUMNS = 16;
 
-function showWinners(shown, colourBy) {
+function showWinners(shown) {
   const chosen = shown.filter((call) => call.winner);
   if (!chosen.length) return show("winners");
-  colourBy ??= grouped(chosen, (call) => call.winner.tunable).size > 1 ? "tunable" : "variant";
-  const parameters = distinct(chosen.flatMap((call) => [...call.winner.config.keys()]));
+  // The choices are those of all calls, so that a filter changes neither them nor their colours.
+  const everyChosen = calls.filter((call) => call.winner);
+  const choices = distinct(["tunable", "variant", ...everyChosen.flatMap((call) => [...call.winner.config.keys()])]);
+  const usual = grouped(everyChosen, (call) => call.winner.tunable).size > 1 ? "tunable" : "variant";
+  const colourBy = choices.includes(view.colour) ? view.colour : usual;
+  const choose = (colour) => {
+    changeView({ colour });
+    showWinners(shown);
+    document.querySelector("#winners select").focus();
+  };
   const labelOf = ({ winner }) => {
     if (colourBy === "tunable") return winner.tunable;
     if (colourBy === "variant") return winner.text;
     return winner.config.has(colourBy) ? `${colourBy}=${winner.config.get(colourBy)}` : `no ${colourBy}`;
   };
   const wins = largestFirst(grouped(chosen, labelOf));
-  const places = new Map(wins.map(([label], place) => [label, Math.min(place, 9)]));
+  const places = new Map(largestFirst(grouped(everyChosen, labelOf)).map(([label], place) => [label, Math.min(place, 9)]));
   const colourOf = (label) => (colourBy === "tunable" ? tunableColour(label) : colourAt(places.get(label)));
-  const key = wins.map(([label, won]) => [colourOf(label), code(label), html("span", { class: "quiet" }, ` ${count(won.length)}`)]);
-  if (colourBy !== "tunable" && key.length > 10) key.splice(9, Infinity, [colourAt(9), `${count(key.length - 9)} others`]);
+  const others = colourBy !== "tunable" && places.size > 10 ? wins.filter(([label]) => places.get(label) === 9) : [];
+  const key = wins.filter((win) => others.length < 2 || !others.includes(win))
+    .map(([label, won]) => [colourOf(label), code(label), html("span", { class: "quiet" }, ` ${count(won.length)}`)]);
+  if (others.length > 1) key.push([colourAt(9), `${count(others.length)} others`]);
   const alike = grouped(chosen, (call) => `${call.op}${onDevice(call)} ${sizesOf(call).length}`);
   show(
     "winners",
     html("div", { class: "heading" },
       html("div", {}, html("h2", {}, "Which variant wins where"), caption("Each cell is the call on its left, with that size for ■.")),
-      menu("Colour by", ["tunable", "variant", ...parameters], colourBy, (choice) => showWinners(shown, choice))),
+      menu("Colour by", choices, colourBy, choose)),
     legend(key),
     html("div", { class: "maps" }, paged([...alike.values()], 8, (group) => winnerMap(group, (call) => colourOf(labelOf(call))))),
   );
 }
-
-const argumentsOf = (call) => call.text.slice(call.op.length);
-const sizesOf = (call) => (call.sizes ??= argumentsOf(call).match(SIZE) ?? []);
 
 function winnerMap(group, colourOf) {
   const { rows, columns, sizeOf } = smallestLayout(group);
@@ -38,7 +44,7 @@ function winnerMap(group, colourOf) {
   const cell = (call) =>
     html("button", {
       class: "cell", style: colourOf(call), on: { click: () => openCall(call) },
-      title: `${call.text}\n${call.winner.text}\n${duration(call.winner.time)}, ${times(call.overDefault)} over the default`,
+      title: `${call.text}\n${call.winner.text}\n${duration(call.winner.time)}, ${gainText(call, "overDefault")} over the default`,
     }, sizeOf(call));
   const row = ([label, members]) => {
     const bySize = new Map(members.map((call) => [sizeOf(call), call]));
