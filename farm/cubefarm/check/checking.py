@@ -13,6 +13,7 @@ from cubefarm.check.driver import CheckDriver, CheckRow
 from cubefarm.check.revision import Revision, copy_of
 from cubefarm.cluster.farm import Farm
 from cubefarm.declare.declaration import Declaration
+from cubefarm.declare.fingerprint import libraries
 from cubefarm.declare.project import NoSuchSet, find_set, import_roots, search_in, source_files
 from cubefarm.errors import BadInput
 from cubefarm.measure.regression import CheckJob, CheckResult
@@ -54,10 +55,18 @@ def run_check(
         lines += _on_devices(jobs, found, settings, kind, threads, address)
     if base and all(line.checked.detail == _NOT_RUN for line in lines):
         raise BadInput(f"nothing was compared: the entries are for {entries[0].device}, and no such device was used")
-    order = list(Result)
+    order, lines = list(Result), list(map(_with_new_versions, lines))
     return sorted(
         lines, key=lambda line: (order.index(line.checked.result), -(line.checked.change or (0,))[0], line.entry.call)
     )
+
+
+def _with_new_versions(line: CheckRow) -> CheckRow:
+    """An entry that passed under other libraries than its sweep's says so, since its times are the sweep's."""
+    changes = libraries.changes(line.entry.libraries)
+    if not changes or line.checked.result is not Result.OK or line.checked.detail:
+        return line
+    return line._replace(checked=line.checked._replace(detail=f"verified again: it was {'; '.join(changes)}"))
 
 
 def _sets(entries: list[Entry]) -> dict[str, Declaration | str]:

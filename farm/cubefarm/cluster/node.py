@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from cubefarm.backends import backend_named
 from cubefarm.backends.device import Device
-from cubefarm.declare.fingerprint.files import OURS, package_digest
+from cubefarm.declare.fingerprint.files import package_digest
+from cubefarm.declare.packages import OURS
 
 
 class NodeInfo(NamedTuple):

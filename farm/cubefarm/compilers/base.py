@@ -1,13 +1,23 @@
 """What the farm needs of a compiler."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
 
 from cubefarm.compilers.builds import Builds
 from cubejit import CompileError, Unsupported
 from cubejit.program import Binary
 
 Provider = Callable[[str], Binary | None]  # from a program's digest to the binary that a cache has for it
+
+
+class CodeIdentity(NamedTuple):
+    """What an object of a compiler's stands for in a fingerprint."""
+
+    settings: tuple
+    code: Mapping[Path, bytes]  # files of C or C++, whose comments do not count
+    digests: Mapping[Path, str]  # of all its files
 
 
 @dataclass
@@ -17,6 +27,12 @@ class Compiler:
     package: str
     files: tuple[str, ...] = ()  # parts of the paths that are on the stack while it compiles, and at no other time
     preload: tuple[str, ...] = ()  # slow imports that initialise no device, which children can inherit
+    soft_packages: tuple[str, ...] = ()  # under a new version of these a choice stays in use, with a warning
+    interface: str = ""  # it counts in every fingerprint
+
+    def identify(self, value: object) -> CodeIdentity | None:
+        """For an object that holds code which is not Python. Python functions are found in any object."""
+        return None
 
     def divert(self, builds: Builds) -> None:
         """From now on this process compiles nothing, and tells `builds` what it needs and what it launches."""

@@ -5,10 +5,10 @@ from contextlib import ExitStack
 from functools import partial
 from typing import NamedTuple
 
-from cubefarm.compilers.base import Compiler, Provider
+from cubefarm.compilers.base import CodeIdentity, Compiler, Provider
 from cubefarm.compilers.builds import Builds
-from cubejit import Observer, binaries, observing
-from cubejit.program import Binary, Program
+from cubejit import Observer, Source, binaries, observing
+from cubejit.program import CALLING_CONVENTION, Binary, Program
 
 
 class ProgramRecipe(NamedTuple):
@@ -54,8 +54,14 @@ class _Diverting(Observer):
 
 class CubejitCompiler(Compiler):
     def __init__(self) -> None:
-        super().__init__("cubejit", preload=("cubejit.toolchains.gcc",))
+        super().__init__("cubejit", preload=("cubejit.toolchains.gcc",), interface=str(CALLING_CONVENTION))
         self._until_exit = ExitStack()
+
+    def identify(self, value: object) -> CodeIdentity | None:
+        if not isinstance(value, Source):
+            return None
+        settings = value.function, value.language, value.text, value.portable_options
+        return CodeIdentity(settings, value.files, value.digests)
 
     def divert(self, builds: Builds) -> None:
         self._until_exit.enter_context(observing(_Diverting(builds)))

@@ -3,7 +3,7 @@
 from cubefarm.compilers.base import Compiler
 
 OTHERS = (
-    Compiler("cupy", files=("/cupy/cuda/compiler.py",), preload=("cupy",)),
+    Compiler("cupy", files=("/cupy/cuda/compiler.py",), preload=("cupy",), soft_packages=("cupy", "cupyx")),
     Compiler("numba", files=("/numba/core/compiler",)),
     Compiler(
         "torch",

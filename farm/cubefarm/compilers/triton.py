@@ -28,7 +28,12 @@ class TritonRecipe(NamedTuple):
 
 class TritonCompiler(Compiler):
     def __init__(self) -> None:
-        super().__init__("triton", files=("/triton/compiler/", "/triton/runtime/build.py"), preload=("triton",))
+        super().__init__(
+            "triton",
+            files=("/triton/compiler/", "/triton/runtime/build.py"),
+            preload=("triton",),
+            soft_packages=("triton",),
+        )
 
     def divert(self, builds: Builds) -> None:
         """Wraps the compiler itself: with a `jit_cache_hook` set, Triton fails on kernels that take a function."""

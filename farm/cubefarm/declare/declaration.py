@@ -7,7 +7,9 @@ from typing import Any, Never
 
 from cubefarm.backends.arrays import require_known
 from cubefarm.calls.keys import stable_text
+from cubefarm.declare import snapshot
 from cubefarm.declare.binding import Binding
+from cubefarm.declare.fingerprint.result import Reach
 from cubefarm.declare.tunable import SpaceDescription, Tunable, Variant, refuse_options
 from cubejit import Unsupported
 
@@ -18,7 +20,7 @@ class Declaration:
     """The base of TunableSet. See docs/tuning.md for the options."""
 
     _binding: Binding | None
-    _fingerprints: dict[str, str]
+    _reaches: dict[str, Reach]
 
     def __init__(
         self,
@@ -50,6 +52,7 @@ class Declaration:
         self.unwraps = unwraps
         self.tunables: dict[str, Tunable] = {}
         self.module: str = sys._getframe(1).f_globals.get("__name__", "__main__")
+        self.origin = snapshot.origin()
         self._changed()
 
     def tunable(
@@ -102,11 +105,18 @@ class Declaration:
         return stable_text(self.key(*args, **kwargs)) if self.key else None
 
     def fingerprint(self, tunable: str) -> str:
-        if tunable not in self._fingerprints:
+        return self.reach(tunable).fingerprint
+
+    def reach(self, tunable: str) -> Reach:
+        if tunable not in self._reaches:
             from cubefarm.declare.fingerprint.reach import reach
 
-            self._fingerprints[tunable] = reach(self, self.tunables[tunable]).fingerprint
-        return self._fingerprints[tunable]
+            self._reaches[tunable] = reach(self, self.tunables[tunable])
+        return self._reaches[tunable]
+
+    def forget_fingerprints(self) -> None:
+        """A notebook may have defined a helper again since they were worked out."""
+        self._reaches = {}
 
     def has(self, variant: Variant) -> bool:
         return variant.tunable in self.tunables and self.tunables[variant.tunable].allows(variant.config)
@@ -124,7 +134,7 @@ class Declaration:
     def _changed(self) -> None:
         """It was made, or given a tunable."""
         self._binding = None
-        self._fingerprints = {}
+        self.forget_fingerprints()
 
     def __repr__(self) -> str:
         return f"<TunableSet {self.name}: {', '.join(self.tunables)}>"

@@ -11,8 +11,7 @@ from pathlib import Path
 from types import ModuleType
 
 from cubefarm.declare.declaration import Declaration
-from cubefarm.declare.fingerprint.files import is_installed
-from cubefarm.declare.fingerprint.reach import reach
+from cubefarm.declare.packages import is_installed
 from cubefarm.errors import BadInput, nearest
 
 
@@ -71,7 +70,7 @@ def source_files(sets: Iterable[Declaration]) -> tuple[set[Path], set[Path]]:
         for name, module in list(sys.modules.items())
         if name.partition(".")[0] in packages
     )
-    named = {path for op in sets for tunable in op.tunables.values() for path in reach(op, tunable).files}
+    named = {path for op in sets for tunable in op.tunables for path in op.reach(tunable).files}
     return {Path(file).absolute() for file in files if file and Path(file).is_file()}, named
 
 

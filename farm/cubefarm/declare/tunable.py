@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from cubefarm.backends import backend_named
 from cubefarm.calls.keys import plain
 from cubefarm.calls.spec import leaves
+from cubefarm.declare import snapshot
 from cubefarm.errors import at, nearest
 from cubefarm.space import Config, Space, Where
 from cubejit import Unsupported
@@ -101,6 +102,7 @@ class Tunable:
         else:
             self._described = [{}] if space is None else list(space)
         self._objects: dict[tuple[str, Any], Any] = {}  # by parameter and plain value
+        self.origin = snapshot.origin()
         self._check()
 
     @cached_property

@@ -2,12 +2,13 @@
 
 import weakref
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 
 from cubefarm.backends import backend_named
 from cubefarm.backends.device import Device
 from cubefarm.declare.declaration import Declaration
+from cubefarm.declare.fingerprint import libraries
 from cubefarm.errors import BadInput
 from cubefarm.runtime.candidate import Candidate, Source
 from cubefarm.runtime.key_table import KeyTable
@@ -41,11 +42,17 @@ class SetIndex:
     """One set's entries, by call and by key. An entry is decoded when a call first needs it."""
 
     def __init__(
-        self, op: Declaration, rows: Iterable[Row], aliases: Mapping[str, str], binaries: dict[str, str] | None
+        self,
+        op: Declaration,
+        rows: Iterable[Row],
+        aliases: Mapping[str, str],
+        binaries: dict[str, str] | None,
+        warn: Callable[[str], None] = lambda message: None,
     ) -> None:
         """`binaries` gets the programs of each choice that is handed out. It is None for entries made on a miss."""
         self._op = weakref.proxy(op)
         self._aliases, self._binaries = aliases, binaries
+        self._warn = warn
         self.rows: list[Row] = []
         self._by_call: dict[tuple[str, str], list[Row]] = defaultdict(list)
         self._by_key: dict[tuple[str | None, str], list[Row]] = defaultdict(list)
@@ -131,6 +138,8 @@ class SetIndex:
         return current
 
     def candidates(self, choices: list[StoredChoice], entry: Entry, source: Source, here: Device) -> list[Candidate]:
+        for change in libraries.changes(entry.libraries):
+            self._warn(f"The cache was {change}. Its choices stay in use; sweep again to verify and time them.")
         if self._binaries is not None:
             for choice in choices:
                 self._binaries.update(choice.binaries)

@@ -57,7 +57,7 @@ class LoadedCache:
     def indexes(self, op: Declaration) -> list[SetIndex]:
         """Of the cache's entries for this set, then of those that were made on a miss."""
         if op.name in self.cache.sets and op not in self._indexes:
-            self._indexes[op] = SetIndex(op, self.cache.rows(op.name), aliases, self._binaries)
+            self._indexes[op] = SetIndex(op, self.cache.rows(op.name), aliases, self._binaries, self.warn)
         return [index for index in (self._indexes.get(op), self.tuned_here.get(op)) if index]
 
     def forget_index(self, op: Declaration) -> None:
@@ -97,7 +97,11 @@ def load(path: str | os.PathLike | None, on_miss: str = "default") -> None:
     """Makes a cache serve this process's calls, in place of the last. None loads an empty one."""
     if on_miss not in ("default", "tune", "error"):
         raise ValueError(f'on_miss must be "default", "tune" or "error", not {on_miss!r}')
-    _install(LoadedCache(Cache() if path is None else Cache.read(path), on_miss))
+    cache = Cache() if path is None else Cache.read(path)
+    for op in live_sets():
+        if op.name in cache.sets:
+            op.forget_fingerprints()
+    _install(LoadedCache(cache, on_miss))
 
 
 def loaded() -> LoadedCache:

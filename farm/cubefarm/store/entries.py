@@ -52,6 +52,7 @@ class Entry(NamedTuple):
     default_uses_threads: bool = True
     searched: bool = True  # false if the search was cut short
     doubtful: bool = False  # noise left the final's figures unclear
+    libraries: dict[str, str] = {}  # noqa: RUF012  (the versions of NumPy and the like that it was measured with)
 
     @property
     def op(self) -> str:

@@ -219,6 +219,8 @@ class CallSearch:
         if self.standing and not entry:
             self.result = self.standing
             return
+        if entry:
+            entry = entry._replace(libraries=self._candidates.libraries(self.call, self._candidates.spaces))
         outcomes = list(self.outcomes.values())
         if entry and self._candidates.stand_ins and self.default and self.default.has_failed:
             notes = (*notes, "the default variant failed, so the next one stood in for a reference: give the set one")

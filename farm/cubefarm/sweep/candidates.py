@@ -1,9 +1,13 @@
 """The variants that compete for a set's calls."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
+from cubefarm.backends import backend_named
+from cubefarm.calls.spec import Call
 from cubefarm.declare.declaration import Declaration
+from cubefarm.declare.fingerprint import libraries
 from cubefarm.declare.fingerprint.files import package_digest
 from cubefarm.declare.tunable import Variant
 from cubefarm.space import Space
@@ -25,6 +29,7 @@ class Candidates:
     first_default: Variant  # skipped or not
     stand_ins: tuple[Variant, ...]
     exact: frozenset[str]  # tunables that are built anew for each call
+    usual_library: str  # of arrays on this kind of device
 
     @classmethod
     def of(cls, op: Declaration, kind: str, skip: tuple[str, ...]) -> "Candidates | None":
@@ -43,17 +48,26 @@ class Candidates:
             first_default=Variant(first.name, first.default),
             stand_ins=stand_ins_of(op, kind),
             exact=frozenset(tunable.name for tunable in tunables if tunable.exact),
+            usual_library=backend_named(kind).library,
         )
 
-    @cached_property
-    def code_versions(self) -> dict[str, str]:
-        """A tunable's outcomes hold for as long as its own stays."""
-        return {name: f"{fingerprint}/{TIMING_METHOD}" for name, fingerprint in self.fingerprints.items()}
+    def code_versions(self, call: Call) -> dict[str, str]:
+        """A tunable's outcomes on a call hold for as long as its own stays."""
+        versions = {}
+        for name, fingerprint in self.fingerprints.items():
+            used = (f"{library} {version}" for library, version in self.libraries(call, [name]).items())
+            versions[name] = "/".join([fingerprint, str(TIMING_METHOD), *used])
+        return versions
+
+    def libraries(self, call: Call, tunables: Iterable[str]) -> dict[str, str]:
+        """The versions of the call's array library, and of the other libraries that these tunables reach."""
+        reached = {library for name in tunables for library in self.op.reach(name).libraries}
+        return libraries.versions(reached | {call.library or self.op.arrays or self.usual_library})
 
     @cached_property
     def _digest(self) -> str:
-        parts = [(self.code_versions[v.tunable], self.spaces[v.tunable].digest(), v.identity) for v in self.defaults]
-        return digest_of(repr((self.op.name, self.first_default.identity, parts)).encode())
+        parts = [(self.fingerprints[v.tunable], self.spaces[v.tunable].digest(), v.identity) for v in self.defaults]
+        return digest_of(repr((self.op.name, TIMING_METHOD, self.first_default.identity, parts)).encode())
 
     def sweep_digest(self, entry: Entry | None) -> str:
         """What a result rests on. Another cubejit may write other programs, which shipped binaries would not serve."""

@@ -157,7 +157,7 @@ class Driver:
         search, job = assignment.search, assignment.job
         self._plan.require_unedited()
         if not search.result:
-            is_final, versions = isinstance(job, FinalJob), search.history.candidates.code_versions
+            is_final, versions = isinstance(job, FinalJob), search.history.candidates.code_versions(job.call)
             if not is_final:
                 versions = {outcome.tunable: versions[outcome.tunable] for outcome in reply.outcomes}
             where = job.call.text, queue.device, worker.name, start, time.time()

@@ -10,6 +10,7 @@ from cubefarm.backends.device import Device
 from cubefarm.calls.distance import CallDistance
 from cubefarm.calls.parse import parse_call
 from cubefarm.calls.spec import Call, op_in
+from cubefarm.declare.fingerprint import libraries
 from cubefarm.declare.tunable import Variant
 from cubefarm.errors import BadInput
 from cubefarm.space import Config
@@ -52,6 +53,8 @@ class SetHistory:
         result, options = self.result(call), self.options
         if not result or not result.entry or result.entry.doubtful:
             return False
+        if libraries.changes(result.entry.libraries):
+            return False
         if options.retry and any(
             o.has_failed for o in current_outcomes(self._journal.batches((call.text, self.device)))
         ):
@@ -69,7 +72,7 @@ class SetHistory:
         """The journal's outcomes that hold for this code and these limits. Starts the call's search."""
         self._measured[self._distance.place(call)] = True
         self._adopt_version_1(call)
-        versions = self.candidates.code_versions
+        versions = self.candidates.code_versions(call)
         latest = {
             outcome.variant.identity: outcome
             for batch in self._journal.batches((call.text, self.device), include_failed_sweeps=False)
@@ -112,9 +115,11 @@ class SetHistory:
         devices = sorted(self._journal.devices, key=lambda other: other != self.device)[: _PRIOR_DEVICES + 1]
         subjects = [(call.text, device) for device in devices]
         subjects += [(other.text, self.device) for other in self._distance.nearest(call, _PRIOR_CALLS, self._measured)]
-        priors = defaultdict(list)
+        priors, current = defaultdict(list), self.candidates.code_versions(call)
         for subject in subjects:
-            for name, history in self._histories(subject, stale_only=subject == (call.text, self.device)).items():
+            for name, history in self._histories(
+                subject, current if subject == (call.text, self.device) else {}
+            ).items():
                 priors[name].append(history)
         return priors
 
@@ -148,15 +153,15 @@ class SetHistory:
             last = batches[-1]
             self._journal.add_batch(
                 last._replace(
-                    start=last.end, code_versions=self.candidates.code_versions, outcomes=outcomes, final=False
+                    start=last.end, code_versions=self.candidates.code_versions(call), outcomes=outcomes, final=False
                 )
             )
 
-    def _histories(self, subject: Subject, stale_only: bool) -> dict[str, History]:
+    def _histories(self, subject: Subject, left_out: dict[str, str]) -> dict[str, History]:
+        """Less the outcomes under the code versions `left_out`."""
         latest: dict[str, dict[str, tuple[Config, float | None]]] = defaultdict(dict)
-        versions = self.candidates.code_versions
         for batch in islice(self._journal.batches(subject), _MAX_PRIOR_BATCHES):
             for outcome in batch.outcomes:
-                if not stale_only or batch.code_versions.get(outcome.tunable) != versions.get(outcome.tunable):
+                if not left_out or batch.code_versions.get(outcome.tunable) != left_out.get(outcome.tunable):
                     latest[outcome.tunable][outcome.variant.identity] = outcome.config, outcome.seconds
         return {name: list(history.values()) for name, history in latest.items()}

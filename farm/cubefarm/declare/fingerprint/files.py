@@ -1,89 +1,101 @@
-"""The files that code names without importing them at its top: kernel sources, and modules imported in functions."""
+"""The files that count beside Python modules: kernels' sources, libraries, and data that is read on import."""
 
 import ast
+import hashlib
 import os
-import sys
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 from functools import cache
-from importlib.machinery import PathFinder
-from importlib.util import find_spec, resolve_name
 from pathlib import Path
 
 from cubefarm.declare.fingerprint.cpp import code_digest
+from cubefarm.declare.fingerprint.homes import Home
+from cubefarm.declare.fingerprint.syntax import Piece
+from cubefarm.declare.packages import file_of
 from cubejit.includes import included_files
 from cubejit.program import digest_of
 
-CODE_SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".cu", ".cuh", ".h", ".hpp", ".ptx")
-OURS = {"cubefarm", "cubejit", "cubeops"}  # installed packages, however they were installed
+CODE_SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".cu", ".cuh", ".h", ".hpp", ".ptx", ".cl")
+_LIBRARY_SUFFIXES = (".so", ".a", ".o", ".cubin")
+_READS_A_FILE = re.compile(r"load|read|from_?file|genfromtxt|CDLL", re.IGNORECASE)
+_MODULE_NAME = re.compile(r"\.?\w+(\.\w+)*")
 _MAX_PATH = 200
 
 
-class NamedSources:
-    """A Source may be made inside a function, from pieces. Each file name met is tried in each folder met."""
+class Files:
+    """A Source may be made inside a function, from pieces. So each file name met is tried in each folder met."""
 
     def __init__(self) -> None:
+        self.paths: set[Path] = set()
+        self._digests: set[str] = set()
         self._homes: set[Path] = set()
-        self._words: set[str] = set()
+        self._strings: set[str] = set()
 
-    def add_home(self, module_file: str) -> None:
-        self._homes.add(Path(module_file).absolute().parent)
-
-    def add(self, text: str) -> None:
-        if 0 < len(text) < _MAX_PATH and text.isprintable():
-            self._words.add(text.removeprefix("-I"))
-
-    def found(self) -> dict[Path, bytes]:
-        if not (names := [word for word in self._words if word.endswith(CODE_SUFFIXES)]):
-            return {}
-        folders = [home / word for home in self._homes for word in ("", *self._words) if word.strip("/") or not word]
-        folders = sorted(filter(os.path.isdir, folders))
-        files: dict[Path, bytes] = {}
+    def facts(self) -> set[str]:
+        names = [text for text in self._strings if text.endswith((*CODE_SUFFIXES, *_LIBRARY_SUFFIXES))]
+        folders = self._folders() if names else []
         for folder in folders:
             for name in names:
-                for path in folder.glob(f"*{name}") if name in CODE_SUFFIXES else [folder / name]:  # f"{stem}.cpp"
-                    files |= with_headers(path, folders) if path.is_file() else {}
-        return files
+                paths = folder.glob(f"*{name}") if name in CODE_SUFFIXES else [folder / name]  # f"{stem}.cpp"
+                for path in filter(os.path.isfile, paths):
+                    self.add_file(path, folders)
+        return self._digests
+
+    def note(self, file: str) -> None:
+        """A module that a sweep's other machines need, though nothing may have imported it."""
+        if os.path.isfile(file):
+            self.paths.add(Path(file))
+
+    def add_strings(self, module_file: str | None, strings: Iterable[str]) -> None:
+        if module_file:
+            self._homes.add(Path(module_file).absolute().parent)
+        short = (text for text in strings if len(text) < _MAX_PATH and text.isprintable())
+        self._strings.update(text.removeprefix("-I") for text in short)
+
+    def add_file(self, path: Path, folders: Iterable[Path] = ()) -> None:
+        if path.suffix not in CODE_SUFFIXES:
+            with path.open("rb") as file:
+                self.add_digest(path, hashlib.file_digest(file, "sha256").hexdigest())
+            return
+        content = path.read_bytes()
+        for each, text in ({path: content} | included_files(path, content, list(map(str, folders)))).items():
+            self.add_digest(each, code_digest(text))
+
+    def add_digest(self, path: Path, digest: str) -> None:
+        self.paths.add(path.resolve())
+        self._digests.add(f"{path.name} {digest}")
+
+    def add_read_on_import(self, home: Home, piece: Piece) -> None:
+        """The files in a statement such as `TABLE = np.load(HERE / "table.npy")`."""
+        if not isinstance(piece.node, ast.stmt) or isinstance(piece.node, (ast.FunctionDef, ast.ClassDef)):
+            return
+        if any(_READS_A_FILE.match(path[-1].removeprefix("safe_")) for path in piece.calls):
+            beside = Path(home.file).parent
+            for folder in (beside, *(beside / text for text in piece.strings)):
+                for path in filter(os.path.isfile, map(folder.joinpath, piece.strings)):
+                    self.add_file(path)
+
+    def modules_named(self, home: Home) -> Iterator[tuple[str, str]]:
+        """The name and file of each module near `home` that a string names, or starts to name, as in f"impl_{n}"."""
+        folder = Path(home.file).absolute().parent
+        root = folder.parents[depth - 1] if (depth := _depth(home)) else folder
+        for text in sorted(self._strings):
+            if _MODULE_NAME.fullmatch(text.removesuffix(".")) and text.strip("._"):
+                stem = text.removesuffix(".py").lstrip(".").replace(".", "/")
+                patterns = [f"{stem}*.py"] if text.endswith(("_", ".")) else [f"{stem}.py", f"{stem}/__init__.py"]
+                found = {path for start in (folder, root) for pattern in patterns for path in start.glob(pattern)}
+                for path in sorted(found):
+                    parts = path.relative_to(root).with_suffix("").parts
+                    yield ".".join(parts).removesuffix(".__init__"), str(path)
+
+    def _folders(self) -> list[Path]:
+        inner = [text for text in self._strings if text.strip("/")]
+        return sorted(filter(os.path.isdir, {home / text for home in self._homes for text in ("", *inner)}))
 
 
-def with_headers(path: Path, folders: list[Path]) -> dict[Path, bytes]:
-    content = path.read_bytes()
-    headers = included_files(path, content, list(map(str, folders))) if path.suffix in CODE_SUFFIXES else {}
-    return {path.resolve(): content} | headers
-
-
-def digests(files: dict[Path, bytes]) -> list[str]:
-    return sorted({(code_digest if path.suffix in CODE_SUFFIXES else digest_of)(text) for path, text in files.items()})
-
-
-def imported_modules(code: ast.AST, package: str | None) -> Iterator[str]:
-    for node in ast.walk(code):
-        if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom) and (package or not node.level):
-            origin = origin_of(node, package)
-            yield from (inner if file_of(inner := f"{origin}.{alias.name}") else origin for alias in node.names)
-
-
-def origin_of(statement: ast.ImportFrom, package: str | None) -> str:
-    return resolve_name("." * statement.level + (statement.module or ""), package)
-
-
-def file_of(module: str) -> str | None:
-    """Without importing it or its packages."""
-    package, *inner = module.split(".")
-    try:
-        spec = find_spec(package)
-    except ValueError:  # it was made without a spec, as a script is
-        return None if inner else getattr(sys.modules.get(package), "__file__", None)
-    for name in inner:
-        spec = spec and PathFinder.find_spec(name, list(spec.submodule_search_locations or ()))
-    return (spec.origin or next(iter(spec.submodule_search_locations or ()), None)) if spec else None
-
-
-def is_installed(package: str) -> bool:
-    if package in OURS or package in sys.stdlib_module_names or not (path := file_of(package)):
-        return True
-    return bool({"site-packages", "dist-packages"} & set(Path(path).parts))
+def _depth(home: Home) -> int:
+    """How many packages enclose its file."""
+    return home.name.count(".") + (1 if home.file.endswith("__init__.py") else 0)
 
 
 @cache
