@@ -12,6 +12,7 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
+from cubejit import openmp
 from cubejit.dtypes import LONG_NAMES, MINIFLOATS, dtype_name, numpy_dtype
 
 __all__ = [
@@ -67,6 +68,7 @@ def host_view(array: Array) -> np.ndarray:
     """A plain NumPy array on the memory of a host array. That of a lazy view is a copy."""
     if library(array) != "torch":
         return np.asarray(array)
+    openmp.use_pytorch_threads()
     if not (stand_in := _numpy_stand_in(array.dtype)):
         return resolved(array).numpy(force=True)
     return resolved(array).view(stand_in[0]).numpy().view(stand_in[1])
@@ -80,6 +82,7 @@ def host_viewer(like: Array) -> Callable[[Array], np.ndarray]:
     """
     if not like.numel():  # it has no address
         return host_view
+    openmp.use_pytorch_threads()
     movable = _MovableView(tuple(like.shape), like.stride(), numpy_dtype(dtype_name(like.dtype)))
 
     def view(tensor: Array) -> np.ndarray:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from cubejit import arrays
+from cubejit import arrays, openmp
 from cubejit.cpu import host, loader
 from cubejit.dtypes import numpy_dtype
 from cubejit.ops.printing import printing, prints
@@ -49,7 +49,8 @@ def _describe_python() -> bytes:
     if error := _libc.pthread_key_create(ctypes.byref(scratch_key), _libc.free):
         raise OSError(error, os.strerror(error))
     functions = [_address(getattr(ctypes.pythonapi, name)) for name in _PYTHON_FUNCTIONS]
-    return struct.pack("9Q", *functions, pool, scratch_key.value, id(np.ndarray), object.__basicsize__)
+    pools = pool, ctypes.addressof(openmp.functions)
+    return struct.pack("10Q", *functions, *pools, scratch_key.value, id(np.ndarray), object.__basicsize__)
 
 
 _PYTHON, _NAME = _describe_python(), _immortal(b"kernel\0")

@@ -9,6 +9,7 @@ struct Python {
     void* (*release_gil)();
     void (*acquire_gil)(void*);
     Pool* pool;
+    const OpenMp* openmp;
     i64 scratch_key;
     Object* array_class;
     i64 header_bytes;
@@ -78,7 +79,7 @@ static Status enter(Object* dtypes, Object* const* given, long count) {
     i64 cubes = counts[0] * counts[1] * counts[2], threads = python.long_of(given[1]);
     Job job = {work_on, &kernel, (const Arguments*)arguments, unsigned(python.scratch_key), cubes, cubes, 0};
     void* gil = cubes > 1 || elements > TINY ? python.release_gil() : nullptr;
-    run_job(python.pool, &job, threads < cubes ? threads : cubes);
+    run_job(python.pool, python.openmp, &job, threads < cubes ? threads : cubes);
     if (gil) python.acquire_gil(gil);
     return job.next < cubes ? OUT_OF_MEMORY : RAN;
 }

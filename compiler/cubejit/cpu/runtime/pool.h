@@ -33,6 +33,13 @@ struct Job {
     unsigned scratch_key;
     i64 cubes, step;
     alignas(64) i64 next;
+    int seats;  // for OpenMP's threads: how many more may join
+};
+
+// PyTorch's, once a kernel has had one of its tensors. Else zeros.
+struct OpenMp {
+    void (*parallel)(void (*)(void*), void*, unsigned threads, unsigned flags);
+    int (*max_threads)();
 };
 
 // All zeros is a pool without threads, which is what a forked child resets it to.
@@ -99,12 +106,22 @@ static void* worker(void* address) {
     }
 }
 
+static void join_if_seated(void* address) {
+    Job* job = (Job*)address;
+    if (ADD(job->seats, -1) > 0) job->work(job);
+}
+
 // The caller works too, and waits only for workers that joined in time. If the pool is taken, it works alone.
-static void run_job(Pool* pool, Job* job, i64 threads) {
-    if (threads < 2 || EXCHANGE(pool->taken, 1)) return work_on(job);
+static void run_job(Pool* pool, const OpenMp* openmp, Job* job, i64 threads) {
+    if (threads < 2) return work_on(job);
+    job->step = job->cubes / (16 * threads) + 1;
+    if (openmp->parallel && openmp->max_threads && openmp->max_threads() >= threads) {
+        job->seats = threads;
+        return openmp->parallel(join_if_seated, job, 0, 0);  // the whole team: a smaller one would end its other threads
+    }
+    if (EXCHANGE(pool->taken, 1)) return work_on(job);
     int helpers = threads - 1;
     for (unsigned long id; pool->workers < helpers && !pthread_create(&id, nullptr, worker, pool);) pool->workers++;
-    job->step = job->cubes / (16 * threads) + 1;
     pool->job = job;
     pool->finished = 0;
     __atomic_store_n(&pool->callers_core, sched_getcpu(), __ATOMIC_RELAXED);
