@@ -38,7 +38,7 @@ def plan(matmul: Routine, /, a: Array, b: Array, **options: Any) -> Routine:
         return partial(gradient.product, matmul, problem.types[2])
     else:
         routine = _torch_routine(problem, setting, a, b)
-    return partial(_without_autocast, routine) if tensors.is_autocast(a) else routine
+    return partial(_without_autocast, routine) if tensors.may_autocast(a) else routine
 
 
 # These name the options that they ignore, since **options would build a dict at each call.

@@ -31,13 +31,16 @@ def leave_to_vendor_if_watched(*values: Any) -> None:
         raise cj.Unsupported("PyTorch must see this call, for a gradient, a tracer or a subclass")
 
 
-def is_autocast(array: Array) -> bool:
-    return arrays.library(array) == "torch" and sys.modules["torch"].is_autocast_enabled(array.device.type)
+def may_autocast(tensor: Array) -> bool:
+    """Whether autocast may be on in a call with this signature, which names no device and is vague in a trace."""
+    return is_intercepted(tensor) or any(map(sys.modules["torch"].is_autocast_enabled, ("cpu", "cuda")))
 
 
 def without_autocast(array: Array) -> AbstractContextManager:
     """Autocast would narrow the operands of PyTorch's routines, and of no kernel."""
-    return sys.modules["torch"].autocast(array.device.type, enabled=False) if is_autocast(array) else nullcontext()
+    if arrays.library(array) == "torch" and sys.modules["torch"].is_autocast_enabled(array.device.type):
+        return sys.modules["torch"].autocast(array.device.type, enabled=False)
+    return nullcontext()
 
 
 def _tensors(values: tuple) -> list[Array]:

@@ -23,7 +23,7 @@ def plan(x: Array, op: str, axis: int, *, acc_dtype: Any = None, out_dtype: Any 
         raise cf.Unsupported("CuPy would need a widened copy, which costs more than our whole reduction")
     if library == "torch":
         # On a GPU autocast gives the sums of halves as f32.
-        if has_usual_types and _suits_torch(wanted) and not (type.is_half and tensors.is_autocast(x)):
+        if has_usual_types and _suits_torch(wanted) and not (type.is_half and tensors.may_autocast(x)):
             method, index = getattr(x.__class__, TORCH_NAMES.get(op, op)), operator.index(axis)
             return lambda x, op, axis, acc_dtype=None, out_dtype=None: method(x, index).contiguous()
         if x.is_cuda and not (type.is_storage or tensors.needs_gradient(x) or tensors.is_intercepted(x)):
