@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from cubefarm.calls.layout import ArraySpec
-from cubefarm.calls.spec import Call, DTypeSpec, ScalarSpec, text_of
+from cubefarm.calls.spec import Call, DTypeSpec, ObjectSpec, ScalarSpec, text_of
 from cubefarm.errors import BadInput, nearest
 from cubejit.dtypes import LONG_NAMES, numpy_dtype
 
@@ -137,6 +137,8 @@ class _Reader:
                 return self._array(array).transposed()
             case ast.Call(ast.Attribute(array, "strides"), strides, []):
                 return self._strided(self._array(array), self._integers(strides, "a stride"))
+            case ast.Call(ast.Name("object"), [ast.Constant(str() as class_name)], []):
+                return ObjectSpec(class_name)
             case ast.Call(ast.Name() as dtype, numbers, []) if isinstance(self.value(dtype), DTypeSpec):
                 return _scalar(self._dtype(dtype), list(map(self.value, numbers)))
         return _literal(node)

@@ -39,12 +39,12 @@ class ScalarSpec:
 
 @dataclass(frozen=True)
 class ObjectSpec:
-    """An argument that the notation cannot write. Only a set's key tells two of them apart."""
+    """An argument that only recorded values can give back. Only a set's key tells two of them apart."""
 
     class_name: str
 
     def __repr__(self) -> str:
-        return f"<{self.class_name}>"
+        return f"object({text_of(self.class_name)})"
 
 
 @dataclass(frozen=True, eq=False)

@@ -47,12 +47,15 @@ class DeviceActor:
         if not bundle:  # a cluster's Ray keeps its sweeps apart, but an embedded one knows of no other
             allocation = allocation._replace(locks=backend.part_names(allocation.cores))
         self._build_cache, self._handle = build_cache, context.current_actor
+        self._bundle = bundle
         settings = _prepared(settings, bundle)
         take_over_process(allocation, settings)
         self._worker = DeviceWorker(allocation, settings, self._shared_build if build_cache else None)
         return await self._worker.identify(), backend.display_name(allocation.cores), len(allocation.spare_cores)
 
     async def run(self, job: Any) -> Any:
+        if self._bundle:
+            await self._bundle.values.fetch(job.call)
         return await self._worker.run(job)
 
     async def build(self, recipe: Recipe) -> Built:

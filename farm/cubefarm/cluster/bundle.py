@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from cubefarm.cluster.sent_values import SentValues
 from cubefarm.declare.declaration import Declaration
 from cubefarm.declare.fingerprint.files import CODE_SUFFIXES
 from cubefarm.declare.project import import_roots, source_files
@@ -28,6 +29,7 @@ _MAX_DATA_BYTES, _MAX_BYTES = 1 << 20, 256 << 20
 class Bundle(NamedTuple):
     files: dict[str, bytes]  # by absolute path, so that relative paths between them still work
     roots: tuple[str, ...]  # of the modules among them
+    values: SentValues | None = None
 
     @classmethod
     def of(cls, sets: Iterable[Declaration], settings: Settings) -> "Bundle":
@@ -62,7 +64,10 @@ class Bundle(NamedTuple):
             if not (path := Path(mirrored(os.path.dirname(name)), os.path.basename(name))).exists():
                 write_whole(path, content)
         folders, base_folders = (*settings.folders, *self.roots), settings.base_folders
-        return settings._replace(folders=tuple(map(mirrored, folders)), base_folders=tuple(map(mirrored, base_folders)))
+        settings = settings._replace(
+            folders=tuple(map(mirrored, folders)), base_folders=tuple(map(mirrored, base_folders))
+        )
+        return self.values.settle(settings) if self.values else settings
 
 
 def _named_beside(modules: set[Path]) -> set[Path]:

@@ -3,7 +3,7 @@
 import asyncio
 import os
 import sys
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from contextlib import ExitStack
 from functools import cached_property, partial
 from importlib.util import find_spec
@@ -18,6 +18,7 @@ from cubefarm.calls.spec import Call
 from cubefarm.cluster.bundle import Bundle
 from cubefarm.cluster.node import NodeInfo, survey
 from cubefarm.cluster.ray_setup import cluster_ray, embedded_ray
+from cubefarm.cluster.sent_values import SentValues
 from cubefarm.compilers import imported_compilers
 from cubefarm.declare.declaration import Declaration
 from cubefarm.measure.inputs import libraries_of
@@ -77,7 +78,7 @@ class Farm(ExitStack):
 
         return asyncio.run(Fleet(self.backend, threads, self._settings).devices(partial(print, file=sys.stderr)))
 
-    def workers(self, threads: int, calls: Iterable[Call]) -> WorkerSource:
+    def workers(self, threads: int, calls: Collection[Call]) -> WorkerSource:
         """Of this many threads each, ready for these calls."""
         libraries = {name for call in calls for name in libraries_of(call, self._sets[call.op], self.backend)}
         settings = self._settings._replace(
@@ -87,7 +88,8 @@ class Farm(ExitStack):
         from cubefarm.cluster.fleet import Fleet  # Ray reads its settings when it is imported
 
         if self._address:
-            return Fleet(self.backend, threads, settings, self._bundle).supply_cluster
+            bundle = self._bundle._replace(values=SentValues(calls))
+            return Fleet(self.backend, threads, settings, bundle).supply_cluster
         return partial(Fleet(self.backend, threads, settings).supply_local, local=self._this_machine(threads))
 
     @cached_property

@@ -3,13 +3,16 @@
 import glob
 import importlib
 import os
+import pickle
 import pkgutil
 import sys
 import traceback
 from collections.abc import Iterable, Sequence
+from functools import cache
 from pathlib import Path
 from types import ModuleType
 
+from cubefarm.calls.recorded import SET_SUFFIX, find_recorded
 from cubefarm.declare.declaration import Declaration
 from cubefarm.declare.packages import is_installed
 from cubefarm.errors import BadInput, nearest
@@ -24,6 +27,9 @@ def search_in(folders: Sequence[str]) -> None:
 
 
 def find_set(op: str) -> Declaration:
+    """In a recording's folder of values, else in the module that the name starts with."""
+    if path := find_recorded(op + SET_SUFFIX):
+        return _unpickled_set(path)
     module_name, _, attribute = op.rpartition(".")
     try:
         module = importlib.import_module(module_name)
@@ -35,6 +41,14 @@ def find_set(op: str) -> Declaration:
     if not isinstance(found := getattr(module, attribute, None), Declaration):
         raise NoSuchSet(f"{module_name} has no TunableSet named {attribute}{_other_sets(module, attribute)}")
     return found
+
+
+@cache
+def _unpickled_set(path: Path) -> Declaration:
+    try:
+        return pickle.loads(path.read_bytes())
+    except Exception as error:
+        raise NoSuchSet(f"{path} cannot be loaded here: {explained(error)}") from None
 
 
 def _no_module(name: str) -> str:

@@ -16,6 +16,7 @@ _BLOCK, _POOL = 32_749, 1 << 17
 _INTEGER_RANGE = 100
 _LONG_AXIS, _LOUD = 100_000, 10
 _LARGE, _HUGE, _SHIFT = 30, 2500, 1e4
+_PEAK_OF_NORMAL = 4
 _PARTS_OF = {"c64": "f32", "c128": "f64"}
 
 
@@ -70,6 +71,19 @@ def rescale(array: Array, low: float, high: float, seed: int) -> None:
     with np.errstate(all="ignore"):
         waves = np.nan_to_num(np.sin(old.real.astype(np.float64) * 12345.678 + seed))
         new = old * ((high + low) / 2 + (high - low) / 2 * waves)
+    overwrite(array, span(library.from_host(new, spec.dtype, library.place(array).kind)))
+
+
+def transform(array: Array, factor: float, pattern: Pattern | None) -> None:
+    """Scales or shifts all its floats alike, by the factor and as the pattern does. Other patterns do nothing."""
+    library, spec = library_for(array), spec_of(array)
+    if not is_float(spec.dtype) or is_minifloat(spec.dtype) or not spec.bytes:
+        return
+    raw = span(array)
+    new = to_host(raw.view(library_for(raw).dtype(spec.dtype))) * factor
+    if pattern in (Pattern.LARGE, Pattern.HUGE, Pattern.SHIFTED):
+        size = float(abs(new[np.isfinite(new)]).max(initial=0)) / _PEAK_OF_NORMAL or 1.0
+        new = _patterned(new / size, _PARTS_OF.get(spec.dtype, spec.dtype), pattern)
     overwrite(array, span(library.from_host(new, spec.dtype, library.place(array).kind)))
 
 

@@ -3,25 +3,23 @@
 A call is a pickle, so a folder of values deserves the same trust as the program that wrote it.
 """
 
-import glob
 import hashlib
 import os
 import pickle
-import re
-import sys
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from cubefarm.backends import HOST
 from cubefarm.backends.arrays import buffers
 from cubefarm.backends.arrays.buffers import Buffer, LiveBuffer, View
+from cubefarm.calls.recorded import FOLDER_SUFFIX, find_recorded
 from cubefarm.errors import BadInput
 from cubefarm.util.files import write_whole
 from cubefarm.util.pickling import Reducer, pickled, unpickled
 from cubejit.arrays import Array
 
-SUFFIX = ".values"
 WHOLE_FLOATS_BYTES, MAX_BYTES = 1 << 30, 4 << 30  # of a folder
 # A sample is a few runs of bytes, each repeated over its part of the buffer. Common row lengths divide a run, so
 # columns keep their meaning. It is no power of two, so a kernel that reads the wrong block still reads other values.
@@ -56,15 +54,15 @@ class Values:
 
     @classmethod
     def beside(cls, sweep_file: str | os.PathLike) -> "Values":
-        return cls(Path(f"{os.fspath(sweep_file)}{SUFFIX}"))
+        return cls(Path(f"{os.fspath(sweep_file)}{FOLDER_SUFFIX}"))
 
     @classmethod
     def holding(cls, name: str) -> "Values":
         """The folder that has a call's values. It is found as a module is, in a folder on `sys.path`."""
-        if not (path := find_file(f"{name}.call")):
+        if not (path := find_recorded(f"{name}.call")):
             raise BadInput(
-                f"the recorded values {name} are in no folder named FILE{SUFFIX} in the current folder, beside the "
-                "given file or on PYTHONPATH: put that folder there, or record again"
+                f"the recorded values {name} are in no folder named FILE{FOLDER_SUFFIX} in the current folder, "
+                "beside the given file or on PYTHONPATH: put that folder there, or record again"
             )
         return cls(path.parent)
 
@@ -79,29 +77,30 @@ class Values:
         stored = [(buffer.described(), self._save_buffer(buffer)) for buffer in live]
         return self._save_once(pickle.dumps(_StoredCall(stored, views, arguments)), ".call").removesuffix(".call")
 
-    def load(self, name: str, on_gpu: bool) -> Replay:
-        """Without `on_gpu`, all arrays are on the host. With it, tensors go where they were, or all to the GPU."""
+    def load(self, name: str, kind: str) -> Replay:
+        """For a device of this kind. If only some arrays were on an accelerator, the others stay on the host."""
         call = self._call(name)
-        had_gpu = any(buffer.on_gpu for buffer, _ in call.buffers)
-        memory = [
-            buffers.allocate(buffer, self._content(buffer, file), on_gpu and (buffer.on_gpu or not had_gpu))
-            for buffer, file in call.buffers
-        ]
-        found = [buffers.viewed(memory[view.buffer], view) for view in call.views]
+        is_mixed = len({buffer.kind for buffer, _ in call.buffers}) > 1
+        memory, covering = [], []
+        for number, (buffer, file) in enumerate(call.buffers):
+            own_kind = HOST if is_mixed and buffer.kind == HOST else kind
+            memory.append(buffer.allocate(self._content(buffer, file), own_kind))
+            covering += buffers.covering(buffer, [view for view in call.views if view.buffer == number])
+        found = [view.on(memory) for view in call.views]
         args, kwargs = unpickled(call.arguments, found)
-        covers = [
-            buffers.viewed(memory[view.buffer], view)
-            for number, (buffer, _) in enumerate(call.buffers)
-            for view in _covers(buffer, [view for view in call.views if view.buffer == number])
-        ]
-        return Replay(args, kwargs, found, covers)
+        return Replay(args, kwargs, found, [view.on(memory) for view in covering])
+
+    def require_whole(self, name: str) -> None:
+        for path in self.files(name):
+            if not path.is_file():
+                raise BadInput(f"{path} is missing: copy the whole folder, or record again")
 
     def files(self, name: str) -> list[Path]:
         """All that `load` reads."""
         return [self.folder / file for file in (f"{name}.call", *(file for _, file in self._call(name).buffers))]
 
     def put(self, file: str, content: bytes) -> None:
-        """Keeps something else that the calls need, for `find_file`."""
+        """Keeps something else that the calls need, for `find_recorded`."""
         self._open()
         self._write(file, content)
 
@@ -161,17 +160,6 @@ class Values:
         return content
 
 
-def find_file(file: str) -> Path | None:
-    """In any folder of values on `sys.path`."""
-    if not re.fullmatch(r"\w[\w.]*", file):
-        return None
-    for root in dict.fromkeys(map(os.path.abspath, sys.path)):
-        for folder in sorted(glob.glob(f"*{SUFFIX}", root_dir=root, include_hidden=True)):
-            if os.path.isfile(path := Path(root, folder, file)):
-                return path
-    return None
-
-
 def _digest(content: bytes | memoryview) -> str:
     return hashlib.sha256(content).hexdigest()[:20]
 
@@ -180,12 +168,3 @@ def _parts(size: int) -> list[range]:
     """What each run of a sample stands for."""
     starts = [size // _RUN_BYTES * index // _RUNS * _RUN_BYTES for index in range(_RUNS)]
     return [range(start, stop) for start, stop in zip(starts, [*starts[1:], size], strict=True)]
-
-
-def _covers(buffer: Buffer, views: list[View]) -> list[View]:
-    """The whole buffer as one flat array, if its views agree on a type. Else those views."""
-    first, size = views[0], views[0].dtype.itemsize
-    if any(view.dtype != first.dtype for view in views) or not size:
-        return [view._replace(requires_grad=False, writable=True) for view in views]
-    offset = first.offset % size
-    return [View(first.buffer, offset, first.dtype, ((buffer.size - offset) // size,), (size,), False, True)]

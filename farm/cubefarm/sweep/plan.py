@@ -18,6 +18,7 @@ from cubefarm.declare.tunable import parameters_of
 from cubefarm.errors import BadInput, at, nearest
 from cubefarm.measure.inputs import keywords_for_inputs, libraries_of
 from cubefarm.store.outcomes import Limits
+from cubefarm.store.values import Values
 from cubefarm.sweep.candidates import Candidates
 from cubefarm.worker.settings import COMPILE_SECONDS
 
@@ -45,6 +46,9 @@ class Plan:
         self._watched: dict[Path, int] = {}
         forms = set()
         for place, call in calls:
+            if call.values or call.objects:
+                with at(place):
+                    _require_values(call)
             if (form := (call.op, len(call.args), *call.kwargs)) not in forms:
                 forms.add(form)
                 with at(place):
@@ -95,6 +99,12 @@ class Plan:
         return self._candidates[op, kind]
 
 
+def _require_values(call: Call) -> None:
+    if not call.values:
+        raise BadInput(f"a sweep cannot make {call.objects[0]}: record the call with `cubefarm run --record`")
+    Values.holding(call.values).require_whole(call.values)
+
+
 def _require_libraries(call: Call, op: Declaration, backend: Backend) -> None:
     for name in libraries_of(call, op, backend):
         require_known(name.removesuffix(ON_HOST))
@@ -134,7 +144,7 @@ def _require_known_keywords(op: Declaration, call: Call) -> None:
 def _require_fit(op: Declaration, call: Call) -> None:
     """`inputs`, or else some tunable, must take the call's arguments."""
     takers = {}
-    if op.inputs:
+    if op.inputs and not call.values:
         takers["`inputs`"] = op.inputs, keywords_for_inputs(op.inputs, call.kwargs, None)
     else:
         args, kwargs = op.binding.canonical(call.args, call.kwargs)

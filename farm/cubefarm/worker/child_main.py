@@ -23,6 +23,7 @@ from cubefarm.errors import BadInput
 from cubefarm.measure.bench import Bench
 from cubefarm.measure.failure import Failure, failure_of
 from cubefarm.measure.inputs import GeneratedInputs, InputSource
+from cubefarm.measure.recorded_inputs import RecordedInputs
 from cubefarm.measure.session import Done, Reply, Request, perform
 from cubefarm.worker.deadline import Deadline
 from cubefarm.worker.settings import Allocation
@@ -54,10 +55,11 @@ class Child:
     def _find(self, call: Call) -> tuple[Declaration, InputSource]:
         op = find_set(call.op)
         self.bench()
-        return op, self._inputs_of(op)
+        return op, self._inputs_of(op, bool(call.values))
 
-    def _new_inputs(self, op: Declaration) -> InputSource:
-        return GeneratedInputs(op, backend_named(self.allocation.kind))
+    def _new_inputs(self, op: Declaration, is_recorded: bool) -> InputSource:
+        source = RecordedInputs if is_recorded else GeneratedInputs
+        return source(op, backend_named(self.allocation.kind))
 
 
 class Message(Protocol):

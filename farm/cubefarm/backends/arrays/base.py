@@ -101,6 +101,10 @@ class ArrayLibrary(ABC):
     def span(self, array: Array) -> Array:
         """Without a copy. For the host's memory it is NumPy's, whatever made the array."""
 
+    def reach(self, array: Array) -> Array:
+        """Like its span, but with any memory beside it that a kernel which gets its address may mean to use."""
+        return self.span(array)
+
     def copy(self, array: Array) -> Array:
         return array.copy()
 

@@ -2,39 +2,49 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from importlib import import_module
-from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from cubefarm.backends.arrays import is_array, library_for, library_named
+from cubefarm.backends.arrays.base import addresses, is_float
+from cubefarm.backends.arrays.memory import address_of, spec_of, to_host
+from cubefarm.calls.layout import ArraySpec
 from cubejit import arrays
 from cubejit.arrays import Array
 
-_ALIGNMENT = 64  # a rebuilt buffer has its first address, modulo this
-_SMALL_STORAGE = 64 << 20
+_ALIGNMENT = 256  # a rebuilt buffer has its first address, modulo this
 
 
 class View(NamedTuple):
-    """An array as a part of a buffer. The offset and the strides are in bytes."""
+    """An array as a part of a buffer."""
 
     buffer: int
-    offset: int
-    dtype: Any
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]
-    requires_grad: bool
-    writable: bool
+    start: int  # of its span, in bytes
+    spec: ArraySpec
+
+    def on(self, memory: Sequence[Array]) -> Array:
+        """`memory` has what `allocate` gave for each buffer."""
+        raw = memory[self.buffer]
+        return library_for(raw).laid_out(raw[self.start : self.start + self.spec.bytes], self.spec)
 
 
 class Buffer(NamedTuple):
     """Memory that one or more arrays lie in."""
 
     library: str
-    on_gpu: bool
+    kind: str  # of the device
     size: int
     misalignment: int
     floats_only: bool
+
+    def allocate(self, content: np.ndarray, kind: str) -> Array:
+        """A flat array of these bytes."""
+        library = library_named(self.library)
+        memory = library.empty(self.size + _ALIGNMENT, "u8", kind)
+        raw = memory[(self.misalignment - address_of(memory)) % _ALIGNMENT :][: self.size]
+        library.assign(raw, library.from_host(content, "u8", kind))
+        return raw
 
 
 @dataclass
@@ -46,126 +56,70 @@ class LiveBuffer:
     arrays: list[Array] = field(default_factory=list)
 
     def described(self) -> Buffer:
-        first = self.arrays[0]
-        on_gpu = arrays.gpu_of(first) is not None
-        floats_only = all(map(_holds_floats, self.arrays))
-        return Buffer(str(arrays.library(first)), on_gpu, self.stop - self.start, self.start % _ALIGNMENT, floats_only)
+        library = library_for(self.arrays[0])
+        floats_only = all(is_float(spec_of(array).dtype) for array in self.arrays)
+        kind = library.place(self.arrays[0]).kind
+        return Buffer(library.name, kind, self.stop - self.start, self.start % _ALIGNMENT, floats_only)
 
     def read(self, offset: int, size: int) -> np.ndarray:
-        """Bytes on the host. They are a copy only if they come from a GPU."""
-        first, start = self.arrays[0], self.start + offset
-        if not size:
-            return np.empty(0, np.uint8)
-        if arrays.gpu_of(first) is None:
-            interface = {"version": 3, "shape": (size,), "typestr": "|u1", "data": (start, False)}
-            return np.asarray(SimpleNamespace(owner=first, __array_interface__=interface))
-        if arrays.library(first) == "cupy":
-            cupy = import_module("cupy")
-            memory = cupy.cuda.UnownedMemory(start, size, first, first.data.device_id)
-            return cupy.ndarray(size, np.uint8, cupy.cuda.MemoryPointer(memory, 0)).get()
-        torch, storage = import_module("torch"), first.untyped_storage()
-        whole = torch.empty(0, dtype=torch.uint8, device=first.device).set_(storage)
-        return whole[start - storage.data_ptr() :][:size].cpu().numpy()
+        """A copy of some of its bytes, on the host."""
+        content, first = np.empty(size, np.uint8), self.start + offset
+        done = first
+        for raw in map(_reach, self.arrays):  # in order of address
+            start = address_of(raw)
+            if (stop := min(start + len(raw), first + size)) > done:
+                content[done - first : stop - first] = to_host(raw[done - start : stop - start])
+                done = stop
+        return content
 
 
 def is_plain(value: Any) -> bool:
-    """Whether it is an array that its bytes and its layout describe in full."""
-    match arrays.library(value):
-        case "numpy":
-            return type(value) is np.ndarray and not value.dtype.hasobject
-        case "torch":
-            torch = import_module("torch")
-            ordinary = type(value) in (torch.Tensor, torch.nn.Parameter) and value.layout is torch.strided
-            lazy = value.is_conj() or value.is_neg() or value.is_quantized or value.is_nested
-            return ordinary and not lazy and (value.is_cpu or value.is_cuda)
-        case library:
-            return library == "cupy"
+    """Whether it is an array that its bytes and its spec describe in full."""
+    if not is_array(value) or type(value) not in library_for(value).plain_classes or arrays.is_lazy(value):
+        return False
+    try:
+        spec = spec_of(value)
+    except TypeError:
+        return False
+    return not spec.bytes or address_of(value) != 0  # a tensor may be a mere description
 
 
 def take_apart(found: Sequence[Array]) -> tuple[list[LiveBuffer], list[View]]:
     """The buffers in order of first use, and a view for each array."""
-    spans = [_span_to_keep(array) for array in found]
-    homes = [(arrays.library(array), str(arrays.gpu_of(array))) for array in found]
-    holder: dict[int, LiveBuffer] = {}  # by place in `found`
+    reaches = list(map(_reach, found))
+    holders: dict[int, LiveBuffer] = {}  # by place in `found`
     latest: dict[tuple, LiveBuffer] = {}  # by library and device
-    for place in sorted(range(len(found)), key=lambda place: spans[place].start):
-        span, buffer = spans[place], latest.get(homes[place])
-        if buffer is None or span.start >= buffer.stop:
-            buffer = latest[homes[place]] = LiveBuffer(span.start, span.stop)
-        buffer.stop = max(buffer.stop, span.stop)
+    for place in sorted(range(len(found)), key=lambda place: address_of(reaches[place])):
+        library, size = library_for(found[place]), len(reaches[place])
+        start, home = address_of(reaches[place]), (library.name, library.place(found[place]))
+        if not size:
+            holders[place] = LiveBuffer(0, 0, [found[place]])
+            continue
+        if home not in latest or start >= latest[home].stop:
+            latest[home] = LiveBuffer(start, start)
+        holders[place] = buffer = latest[home]
+        buffer.stop = max(buffer.stop, start + size)
         buffer.arrays.append(found[place])
-        holder[place] = buffer
-    buffers = list({id(holder[place]): holder[place] for place in range(len(found))}.values())
-    numbers = {id(buffer): number for number, buffer in enumerate(buffers)}
+    buffers = {id(holders[place]): holders[place] for place in range(len(found))}
+    numbers = {identity: number for number, identity in enumerate(buffers)}
     views = []
     for place, array in enumerate(found):
-        offset = _address(array) - holder[place].start
-        requires_grad = getattr(array, "requires_grad", False)
-        writable = arrays.library(array) != "numpy" or array.flags.writeable
-        layout = array.dtype, tuple(array.shape), _byte_strides(array)
-        views.append(View(numbers[id(holder[place])], offset, *layout, requires_grad, writable))
-    return buffers, views
+        spec, holder = spec_of(array), holders[place]
+        start = addresses(address_of(array), spec).start - holder.start if spec.bytes else 0
+        views.append(View(numbers[id(holder)], start, spec))
+    return list(buffers.values()), views
 
 
-def allocate(buffer: Buffer, content: np.ndarray, on_gpu: bool) -> Array:
-    """A flat array of the buffer's library that holds these bytes."""
-    room = buffer.size + _ALIGNMENT
-    if buffer.library == "torch":
-        torch = import_module("torch")
-        memory = torch.empty(room, dtype=torch.uint8, device="cuda" if on_gpu else "cpu")
-    else:
-        memory = (import_module("cupy") if buffer.library == "cupy" and on_gpu else np).empty(room, np.uint8)
-    flat = memory[(buffer.misalignment - arrays.pointer(memory)) % _ALIGNMENT :][: buffer.size]
-    match arrays.library(flat):
-        case "torch":
-            flat.copy_(import_module("torch").from_numpy(content))
-        case "cupy":
-            flat.set(content)
-        case _:
-            flat[:] = content
-    return flat
+def covering(buffer: Buffer, views: list[View]) -> list[View]:
+    """The whole buffer as one flat array, if its views agree on a type. Else those views."""
+    first = views[0]
+    if any(view.spec.dtype != first.spec.dtype for view in views):
+        return views
+    start = first.start % first.spec.itemsize
+    count = (buffer.size - start) // first.spec.itemsize
+    return [View(first.buffer, start, ArraySpec.dense(first.spec.dtype, (count,)))]
 
 
-def viewed(flat: Array, view: View) -> Array:
-    """The array that a view describes, on what `allocate` gave."""
-    match arrays.library(flat):
-        case "torch":
-            size = view.dtype.itemsize
-            first, strides = (flat.storage_offset() + view.offset) // size, [step // size for step in view.strides]
-            tensor = flat.new_empty(0, dtype=view.dtype).set_(flat.untyped_storage(), first, view.shape, strides)
-            return tensor.requires_grad_(view.requires_grad)
-        case "cupy":
-            return import_module("cupy").ndarray(view.shape, view.dtype, flat.data + view.offset, view.strides)
-    array = np.ndarray(view.shape, view.dtype, flat, view.offset, view.strides)
-    array.flags.writeable = view.writable
-    return array
-
-
-def _span_to_keep(array: Array) -> range:
-    """A kernel may be given a view as a mere pointer, so a tensor's whole storage is kept unless that is vast."""
-    start = stop = _address(array)
-    if 0 not in array.shape:
-        reaches = [(size - 1) * step for size, step in zip(array.shape, _byte_strides(array), strict=True)]
-        start += sum(reach for reach in reaches if reach < 0)
-        stop += sum(reach for reach in reaches if reach > 0) + array.dtype.itemsize
-    if arrays.library(array) == "torch":
-        storage = array.untyped_storage()
-        if storage.nbytes() <= max(_SMALL_STORAGE, 4 * (stop - start)):
-            return range(storage.data_ptr(), storage.data_ptr() + storage.nbytes())
-    return range(start, stop)
-
-
-def _address(array: Array) -> int:
-    if arrays.library(array) == "torch":  # data_ptr() is 0 for an empty view
-        return array.untyped_storage().data_ptr() + array.storage_offset() * array.dtype.itemsize
-    return arrays.pointer(array)
-
-
-def _byte_strides(array: Array) -> tuple[int, ...]:
-    if arrays.library(array) == "torch":
-        return tuple(step * array.dtype.itemsize for step in array.stride())
-    return tuple(array.strides)
-
-
-def _holds_floats(array: Array) -> bool:
-    return str(array.dtype).removeprefix("torch.").startswith(("float", "bfloat", "complex"))
+def _reach(array: Array) -> Array:
+    library = library_for(array)
+    return library.reach(array) if spec_of(array).bytes else library.span(array)

@@ -27,6 +27,7 @@ from cubejit.dtypes import LONG_NAMES, dtype_name
 
 _EMPTY = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"}
 _FILLED = {"zeros", "zeros_like", "new_zeros", "ones", "ones_like", "full", "full_like", "new_full", "clone"}
+_SMALL_STORAGE_BYTES = 64 << 20
 _SIGNED = {torch.uint16: torch.int32, torch.uint32: torch.int64}  # PyTorch has hardly any arithmetic on these
 
 # A look-up asks these at every call, so they are bound once.
@@ -124,6 +125,11 @@ class TorchLibrary(GpuLibrary):
         storage = array.untyped_storage()
         start = where.start - storage.data_ptr() if where else 0
         return _bytes_of(storage)[start : start + len(where)]
+
+    def reach(self, array: Array) -> Array:
+        storage = array.untyped_storage()
+        is_pool = storage.nbytes() > max(_SMALL_STORAGE_BYTES, 4 * self.spec(array).bytes)
+        return self.span(array if is_pool else _bytes_of(storage))
 
     def copy(self, array: Array) -> Array:
         return array.detach().clone()
