@@ -9,7 +9,7 @@ from cubejit.cpu import host
 from cubejit.cuda import driver
 from cubejit.target import Target
 
-_H100_MULTIPROCESSORS = 132
+H100_MULTIPROCESSORS = 132
 
 
 class Gpu(NamedTuple):
@@ -37,5 +37,5 @@ def gpu_for(array: arrays.Array) -> Gpu:
 @cache
 def _gpu(device: int | str) -> Gpu:
     if isinstance(device, str):
-        return Gpu(target_named(device), _H100_MULTIPROCESSORS)
+        return Gpu(target_named(device), H100_MULTIPROCESSORS)
     return Gpu(target_named(driver.target(device)), driver.attribute(device, "MULTIPROCESSOR_COUNT"))

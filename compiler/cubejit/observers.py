@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from cubejit.program import Binary, Program
+from cubejit.program import Binary, Program, Resources
 
 
 class Observer:
@@ -24,6 +24,9 @@ class Observer:
 
     def needs(self, program: Program) -> None:
         """Called by `Launch.precompile`, once the binary is loaded: like calls may launch it, if not this one."""
+
+    def offline_launch(self, program: Program, grid: tuple, block: tuple, resources: Resources) -> None:
+        """Called offline in place of a launch, before it is checked. `resources` counts dynamic shared memory too."""
 
 
 current: Observer | None = None  # for all threads, since a launch may come from one that the observed code started

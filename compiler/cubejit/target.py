@@ -64,7 +64,10 @@ def check_grid(grid: Dim3) -> None:
 def three_sizes(sizes: Sizes, name: str, least: int) -> Dim3:
     if type(sizes) is int and sizes >= least:
         return sizes, 1, 1
-    given = list(map(index, sizes)) if isinstance(sizes, Sequence) else [index(sizes)]
+    try:
+        given = list(map(index, sizes)) if isinstance(sizes, Sequence) else [index(sizes)]
+    except TypeError:
+        raise TypeError(f"{name} must be whole numbers, not {sizes!r}") from None
     if not 1 <= len(given) <= 3 or min(given) < least:
         raise ValueError(f"{name} must be one to three sizes of {least} or more, not {sizes}")
     x, y, z = [*given, 1, 1][:3]

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from cubejit import arrays
+from cubejit import arrays, observers
 from cubejit.binaries import binary_for
 from cubejit.cuda.cubin import Cubin
 from cubejit.cuda.limits import Limits
@@ -17,10 +17,14 @@ class Function:
     def __init__(self, program: Program, target: Target) -> None:
         binary = binary_for(program)
         self.cubin, self._facts = binary.image, Cubin(binary.image, binary.symbol)
-        static = binary.resources.shared_bytes if binary.resources else 0
+        self._program, self._resources = program, binary.resources or self._facts.resources
+        static = self._resources.shared_bytes
         self._limits = Limits(program.entry, self._facts.max_threads, target.shared_bytes - static)
 
     def starter(self, grid: Dim3, block: Dim3, shared_bytes: int) -> Callable[..., None]:
+        if observers.current:
+            used = self._resources._replace(shared_bytes=self._resources.shared_bytes + shared_bytes)
+            observers.current.offline_launch(self._program, grid, block, used)
         self._limits.check_launch(grid, block, shared_bytes)
         return lambda stream, parameters: None
 

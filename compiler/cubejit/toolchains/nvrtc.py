@@ -10,6 +10,7 @@ from cubejit.toolchains.cuda_headers import stand_ins
 
 # Without --no-cache NVRTC initialises the driver, and the process can no longer fork.
 _OPTIONS = ("--no-cache", "--ptxas-options=-v")
+_FIGURES = re.compile(r"^ptxas +(?:info|\.).*\n?", re.MULTILINE)  # what -v adds, which would bury an error
 _HEAP_BYTES = 16 << 20
 
 
@@ -61,7 +62,7 @@ def build(program: Program) -> Binary:
         (status,) = nvrtc.nvrtcCompileProgram(unit, len(options), [option.encode() for option in options])
         log = read(nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog).decode(errors="replace").strip("\0\n")
         if status:
-            raise CompileError(log or status.name)
+            raise CompileError(_FIGURES.sub("", log).strip() or status.name)
         symbol = nvrtc.nvrtcGetLoweredName(unit, entry)[1].decode() if program.path else program.entry
         return Binary(read(nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN), symbol, log)
     finally:

@@ -6,14 +6,14 @@ import sys
 
 import click
 
-from cubefarm.cli import caches, check, interchange, report, sweep
+from cubefarm.cli import build, caches, check, interchange, report, sweep
 from cubefarm.errors import BadInput
 from cubejit import MissingToolchain
 
 commands = click.Group(
     commands=[
         *(sweep.sweep, sweep.devices, caches.show, caches.merge, check.check),
-        *(report.report, interchange.import_calls, interchange.export),
+        *(build.build, report.report, interchange.import_calls, interchange.export),
     ],
     help="Tune kernels on every device that you have, and ship one cache file.",
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},

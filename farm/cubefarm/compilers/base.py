@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cubefarm.compilers.builds import Builds
-from cubejit import CompileError, Unsupported
-from cubejit.program import Binary
+from cubejit import CompileError, Target, Unsupported
+from cubejit.program import Binary, Resources
+from cubejit.target import Dim3
 
 Provider = Callable[[str], Binary | None]  # from a program's digest to the binary that a cache has for it
 
@@ -18,6 +19,13 @@ class CodeIdentity(NamedTuple):
     settings: tuple
     code: Mapping[Path, bytes]  # files of C or C++, whose comments do not count
     digests: Mapping[Path, str]  # of all its files
+
+
+class KernelLaunch(NamedTuple):
+    kernel: str
+    grid: Dim3
+    block: Dim3
+    resources: Resources  # with all the shared memory of this launch
 
 
 @dataclass
@@ -36,6 +44,9 @@ class Compiler:
 
     def divert(self, builds: Builds) -> None:
         """From now on this process compiles nothing, and tells `builds` what it needs and what it launches."""
+
+    def go_offline(self, builds: Builds, target: Target, report: Callable[[KernelLaunch], None]) -> None:
+        """As `divert`, for a GPU that is not there: host arrays stand for its own, and launches are only reported."""
 
     def serve(self, provider: Provider) -> None:
         """From now on this process asks `provider` before it compiles."""

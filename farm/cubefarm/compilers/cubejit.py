@@ -1,14 +1,14 @@
 """The adapter for cubejit: the kernel language, and users' own source files."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import partial
 from typing import NamedTuple
 
-from cubefarm.compilers.base import CodeIdentity, Compiler, Provider
+from cubefarm.compilers.base import CodeIdentity, Compiler, KernelLaunch, Provider
 from cubefarm.compilers.builds import Builds
-from cubejit import Observer, Source, binaries, observing
-from cubejit.program import CALLING_CONVENTION, Binary, Program
+from cubejit import Observer, Source, Target, binaries, observing
+from cubejit.program import CALLING_CONVENTION, Binary, Program, Resources
 
 
 class ProgramRecipe(NamedTuple):
@@ -52,6 +52,15 @@ class _Diverting(Observer):
         self._builds.note(program.digest, partial(binaries.binary_for, program))
 
 
+class _Offline(_Diverting):
+    def __init__(self, builds: Builds, target: Target, report: Callable[[KernelLaunch], None]) -> None:
+        super().__init__(builds)
+        self.offline, self._report = target.name, report
+
+    def offline_launch(self, program: Program, grid: tuple, block: tuple, resources: Resources) -> None:
+        self._report(KernelLaunch(program.entry, grid, block, resources))
+
+
 class CubejitCompiler(Compiler):
     def __init__(self) -> None:
         super().__init__("cubejit", preload=("cubejit.toolchains.gcc",), interface=str(CALLING_CONVENTION))
@@ -65,6 +74,9 @@ class CubejitCompiler(Compiler):
 
     def divert(self, builds: Builds) -> None:
         self._until_exit.enter_context(observing(_Diverting(builds)))
+
+    def go_offline(self, builds: Builds, target: Target, report: Callable[[KernelLaunch], None]) -> None:
+        self._until_exit.enter_context(observing(_Offline(builds, target, report)))
 
     def serve(self, provider: Provider) -> None:
         binaries.providers.append(provider)

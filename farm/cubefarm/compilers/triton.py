@@ -1,15 +1,17 @@
 """Moves Triton's compiles to the children that build. They fill Triton's own cache, which the launch then hits."""
 
 import io
+import os
 import pickle
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from importlib import import_module
 from typing import Any, NamedTuple
 
-from cubefarm.compilers.base import Compiler
+from cubefarm.compilers.base import Compiler, KernelLaunch
 from cubefarm.compilers.builds import Builds
-from cubejit import CompileError, Unsupported
+from cubejit import CompileError, Target, Unsupported
 from cubejit.program import digest_of
 
 
@@ -46,6 +48,13 @@ class TritonCompiler(Compiler):
             return compile_here(source, target, options, **rest)
 
         compiler.compile = compile_elsewhere
+
+    def go_offline(self, builds: Builds, target: Target, report: Callable[[KernelLaunch], None]) -> None:
+        os.environ.pop("TRITON_INTERPRET", None)  # before the import, which reads it
+        from cubefarm.compilers import triton_offline
+
+        triton_offline.go_offline(target, report)
+        self.divert(builds)
 
     def classify(self, error: BaseException) -> Unsupported | None:
         return Unsupported(str(error)) if isinstance(error, sys.modules["triton"].OutOfResources) else None

@@ -1,0 +1,90 @@
+"""`cubefarm build`, which needs neither a GPU nor CuPy."""
+
+import re
+
+import pytest
+
+KERNEL = """
+__global__ void twice(float* y, const float* x, int n) {
+    static_assert(BLOCK != 96, "not this one");
+    __shared__ float stage[BLOCK];
+    int i = blockIdx.x * BLOCK + threadIdx.x;
+    stage[threadIdx.x] = i < n ? x[i] : 0;
+    __syncthreads();
+    if (i < n) y[i] = 2 * stage[threadIdx.x];
+}
+"""
+SETS = """
+import cupy
+import numpy as np
+import cubefarm as cf
+import cubejit as cj
+
+good, bad = cf.TunableSet("good", reference=lambda x: 2 * x), cf.TunableSet("bad")
+source, raw = cj.Source("twice.cu", "twice"), cupy.RawKernel("", "raw")
+
+@good.tunable(space={"BLOCK": [64, 96, 2048]})
+def own_file(x, BLOCK, count=int, grid=None):
+    y, grid = cupy.empty_like(x), -(-len(x) // BLOCK) if grid is None else grid
+    source.launch(y, x, count(len(x)), defines={"BLOCK": BLOCK}, grid=grid, block=BLOCK, shared_bytes=100)
+    return y
+
+@cj.kernel
+def doubles(x: cj.Tensor, y: cj.Tensor):
+    y[cj.CUBE_POS] = 2 * x[cj.CUBE_POS]
+
+@good.tunable
+def language(x):
+    doubles.launch(x, y := cupy.empty_like(x), cubes=len(x))
+    return y
+
+good.tunable(lambda x: raw((1,), (1,), (x,)), name="vendor")
+good.tunable(lambda x: 1 / 0, name="on_cpu", device="cpu")
+bad.tunable(lambda x: own_file(x, 64, count=np.int64), name="wide_scalar")
+bad.tunable(lambda x: own_file(x, 64, grid=len(x) // 4096), name="empty_grid")
+bad.tunable(lambda x: own_file(x, 64, grid=len(x) / 64), name="float_grid")
+bad.tunable(lambda x: own_file(x, 64, grid=(1, 70000)), name="tall_grid")
+bad.tunable(lambda x: __import__("ctypes").string_at(0), name="crash")
+"""
+
+
+def build(project, call, *options, status=0, **environment):
+    project.write("calls.txt", call)
+    arguments = "calls.txt", "--arch", "sm_90", "--out", "out", *options
+    done = project.cubefarm("build", *arguments, status=status, **environment)
+    return re.sub(r" +", " ", done.stdout + done.stderr)
+
+
+@pytest.fixture
+def sets(project):
+    project.write("twice.cu", KERNEL)
+    project.write("sets.py", SETS)
+    return project
+
+
+def test_each_variant_is_listed_with_its_resources_or_its_error(sets):
+    listed = build(sets, "sets.good(f32[1000])")
+    assert re.search(r"own_file BLOCK=64 ok twice \d+ 0 356 16 64\n", listed)
+    assert re.search(r"language ok \w*doubles \d+ 0 0 1000 1\n", listed)
+    assert re.search(r"BLOCK=96: compile error: .*twice.cu\(2\).*not this one", listed)
+    assert "BLOCK=2048: unsupported: a block has at most 1024 threads" in listed
+    assert "vendor needs a GPU" in listed and "on_cpu" not in listed
+
+
+def test_mistakes_in_a_launch_are_found(sets):
+    listed = build(sets, "sets.bad(f32[1000])", status=1)
+    for finding in (
+        r"wide_scalar: crashed: .*argument 3 of twice must be a Python number or np.int32",
+        r"empty_grid: wrong: the grid of twice is \(0, 1, 1\)",
+        r"float_grid: crashed: .*grid",
+        r"tall_grid: unsupported: a grid of \(1, 70000, 1\)",
+        r"crash: crashed: it died of SIGSEGV",
+    ):
+        assert re.search(finding, listed), listed
+
+
+def test_a_large_space_is_sampled_and_a_bad_architecture_is_refused(sets):
+    sets.edit("sets.py", "[64, 96, 2048]", "range(1, 1025)")
+    listed = build(sets, "sets.good(f32[1000])", "--sample", "2", "--skip", "language")
+    assert "2 of the 1,024 configs" in listed and listed.count("own_file BLOCK") == 3
+    assert "not an architecture" in build(sets, "sets.good(f32[1000])", "--arch", "hopper", status=2)
