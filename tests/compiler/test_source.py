@@ -7,6 +7,8 @@ import cubejit as cj
 from cubejit import binaries
 from cubejit.cpu import host
 from cubejit.cuda.foreign import Signature
+from cubejit.elf import Elf
+from cubejit.toolchains import nvrtc
 
 
 @pytest.fixture
@@ -199,13 +201,16 @@ def test_a_cuda_file_may_include_what_it_would_under_nvcc():
 
 
 @pytest.mark.slow
-def test_cubs_block_primitives_compile():
+def test_cubs_block_primitives_compile_alike_once_they_are_precompiled():
     text = """#include <cub/cub.cuh>
     __global__ void f(float* x) {
         __shared__ cub::BlockReduce<float, 128>::TempStorage room;
         *x = cub::BlockReduce<float, 128>(room).Sum(x[threadIdx.x]);
     }"""
-    assert cj.binary_for(cj.Source.from_text(text, "f").program("sm_90a")).resources.shared_bytes > 0
+    source = cj.Source.from_text(text.replace("128", "BLOCK"), "f")
+    plain, _, precompiled = (nvrtc.build(source.program("sm_90a", {"BLOCK": size})) for size in (128, 256, 128))
+    assert plain.resources == precompiled.resources and plain.resources.shared_bytes > 0
+    assert Elf(plain.image).sections[".text._Z1fPf"] == Elf(precompiled.image).sections[".text._Z1fPf"]
 
 
 def test_a_cubin_tells_the_resources_of_its_own_kernel(tmp_path):

@@ -17,7 +17,7 @@ from cubejit.includes import is_system
 from cubejit.libraries import SEARCH_PATH, shared_libraries
 from cubejit.program import Binary, Program, digest_of_file
 from cubejit.signatures import c_export
-from cubejit.toolchains.precompiled import PrecompiledHeader
+from cubejit.toolchains.precompiled import SCRATCH_PREFIX, GccHeader
 
 _OPTIONS = ("-O3", "-march=native", "-fPIC", "-pipe")
 _RESULT = "cubejit.so"
@@ -51,7 +51,7 @@ def build(program: Program, runtime: bytes | None = None, header_folder: Path | 
 
     `runtime` is such an object file, to link in. `header_folder` is where precompiled headers may be kept.
     """
-    with scratch_folder("cubejit-compile-") as scratch:  # version 0.2 would take "cubejit-build-*" for abandoned
+    with scratch_folder(SCRATCH_PREFIX) as scratch:
         return _Build(program, scratch, header_folder).run(runtime)
 
 
@@ -86,7 +86,7 @@ class _Build:
             text += c_export(program.entry, self._require(*self._compiler, "-E", "-P", *self._source("c", text, "c")))
         if not program.path or not self._header_folder or language == "c":
             return self._compile("cubejit", text, language)
-        header = PrecompiledHeader(program, [version(), *self._compiler], self._header_folder)
+        header = GccHeader(program, [version(), *self._compiler], self._header_folder)
         if header.is_ready(self._precompile):
             try:
                 text_with_header = replace(program, prelude=f'{program.prelude}#include "{header.path}"\n').text

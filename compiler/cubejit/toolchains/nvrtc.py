@@ -7,11 +7,14 @@ from typing import Any
 from cubejit.errors import CompileError, MissingToolchain
 from cubejit.program import Binary, Program
 from cubejit.toolchains.cuda_headers import stand_ins
+from cubejit.toolchains.precompiled import NvrtcHeader
 
 # Without --no-cache NVRTC initialises the driver, and the process can no longer fork.
 _OPTIONS = ("--no-cache", "--ptxas-options=-v")
 _FIGURES = re.compile(r"^ptxas +(?:info|\.).*\n?", re.MULTILINE)  # what -v adds, which would bury an error
 _HEAP_BYTES = 16 << 20
+
+_header = NvrtcHeader()
 
 
 @cache
@@ -42,11 +45,15 @@ def toolkit_include_folders() -> tuple[str, ...]:
 
 
 def build(program: Program) -> Binary:
+    return _header.build(program, _compile) if program.path else _compile(program, [])
+
+
+def _compile(program: Program, more_options: list[str]) -> Binary:
     nvrtc = _nvrtc()
     folders = (*program.include_folders, *toolkit_include_folders()) if program.path else ()
     headers = stand_ins(program) if program.path else {}
     given = (re.sub(r"^-include", "--pre-include=", option) for option in program.compiler_options)
-    options = [f"-arch={program.target}", *_OPTIONS, *(f"-I{folder}" for folder in folders), *given]
+    options = [f"-arch={program.target}", *_OPTIONS, *(f"-I{folder}" for folder in folders), *given, *more_options]
     entry = program.entry.encode()
     text = program.text.encode(errors="surrogateescape")
     _, unit = nvrtc.nvrtcCreateProgram(text, b"cubejit.cu", len(headers), list(headers.values()), list(headers))

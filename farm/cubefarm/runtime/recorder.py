@@ -117,9 +117,7 @@ class Recorder:
         except (CannotStore, BadInput) as error:
             raise CannotRecord(str(error)) from None
         if is_first:
-            print(
-                f"cubefarm: {values.folder} keeps the arguments' values, readable by you alone", file=sys.stderr
-            )
+            print(f"cubefarm: {values.folder} keeps the arguments' values, readable by you alone", file=sys.stderr)
         return name
 
     def _catch_up(self, file: BinaryIO) -> None:
