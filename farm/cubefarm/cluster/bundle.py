@@ -40,7 +40,8 @@ class Bundle(NamedTuple):
         extra = {path for path in (*base, *beside) if path.suffix in CODE_SUFFIXES}
         extra |= _named_beside(modules | base_modules)
         small = (path for path in extra if os.path.isfile(path) and path.stat().st_size <= _MAX_DATA_BYTES)
-        paths = sorted({*modules, *named, *small})
+        prebuilt = Path(settings.prebuilt).iterdir() if settings.prebuilt else ()
+        paths = sorted({*modules, *named, *small, *prebuilt})
         if (size := sum(path.stat().st_size for path in paths)) > _MAX_BYTES:
             raise BadInput(f"the files to send to the nodes come to {size >> 20} MiB, past {_MAX_BYTES >> 20} MiB")
         return cls({str(path): path.read_bytes() for path in paths}, import_roots(modules))
@@ -65,7 +66,9 @@ class Bundle(NamedTuple):
                 write_whole(path, content)
         folders, base_folders = (*settings.folders, *self.roots), settings.base_folders
         settings = settings._replace(
-            folders=tuple(map(mirrored, folders)), base_folders=tuple(map(mirrored, base_folders))
+            folders=tuple(map(mirrored, folders)),
+            base_folders=tuple(map(mirrored, base_folders)),
+            prebuilt=settings.prebuilt and mirrored(settings.prebuilt),
         )
         return self.values.settle(settings) if self.values else settings
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from cubejit import CompileError
-from cubejit.program import Binary
+from cubejit.program import Binary, Resources
 
 Built = Binary | CompileError | None  # None if the recipe left its result in the compiler's own cache
 
@@ -48,6 +48,13 @@ class Trace:
 
     binaries: dict[str, Callable[[], Binary]] = field(default_factory=dict)  # by the program's digest
     loaded_at: float | None = None  # when the last of them was first launched, by perf_counter
+
+    def resources(self) -> Resources | None:
+        """The most of each that any of its GPU kernels takes."""
+        from cubejit.cuda.cubin import resources_of  # an application never needs it
+
+        each = [resources for binary in self.binaries.values() if (resources := resources_of(binary()))]
+        return Resources(*map(max, zip(*each, strict=True))) if each else None
 
 
 class Builds:

@@ -18,6 +18,7 @@ from cubefarm.declare.project import find_set
 from cubefarm.declare.tunable import Variant
 from cubefarm.measure.failure import Failure, failure_of
 from cubefarm.measure.inputs import CaseId, GeneratedInputs, libraries_of
+from cubefarm.measure.recorded_inputs import RecordedInputs
 from cubefarm.measure.session import Done, Reply
 from cubefarm.store.outcomes import Status
 from cubefarm.store.prebuilt import Prebuilt
@@ -88,6 +89,8 @@ def _arguments(call: Call, op: Declaration) -> Arguments:
     host = backend_named(HOST)
     names = [name.removesuffix(ON_HOST) for name in libraries_of(call, op, host)]
     call = replace(call, library="/".join(absent.HOST_LIBRARIES.get(name, name) for name in names))
+    if call.values:
+        return RecordedInputs(op, host).make(CaseId(call), 0)
     inputs = GeneratedInputs(op, host)
     with absent.running_on_host():
         return inputs.make(CaseId(call), 0) if op.inputs else inputs.blank(call)

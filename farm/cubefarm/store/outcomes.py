@@ -8,6 +8,7 @@ from cubefarm.backends.device import Device
 from cubefarm.declare.tunable import Variant
 from cubefarm.space import Config
 from cubefarm.store.entries import Entry
+from cubejit.program import Resources
 
 Subject = tuple[str, Device]  # a call's text, and a kind of device
 Limits = tuple[float | None, float]  # the seconds for a run and for a compile
@@ -40,6 +41,7 @@ class Outcome(NamedTuple):
     cost: float = 0.0  # seconds of the device
     build_cost: float = 0.0
     wall_seconds: float = 0.0  # of a run that reports its own time
+    resources: Resources | None = None  # of a variant that launches CUDA kernels: the most that any of them takes
 
     @property
     def variant(self) -> Variant:

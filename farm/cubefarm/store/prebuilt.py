@@ -10,6 +10,12 @@ from cubejit.program import Binary, digest_of
 PREBUILT_NAME = "prebuilt"
 
 
+def prebuilt_in(out: Path) -> str | None:
+    """The folder of such binaries in a sweep's folder, if a build has made one."""
+    folder = out.absolute() / PREBUILT_NAME
+    return str(folder) if folder.is_dir() else None
+
+
 class Prebuilt:
     """A folder with a file for each binary. A program's digest covers its code, so no file there is ever stale."""
 

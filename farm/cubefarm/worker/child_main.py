@@ -15,7 +15,7 @@ from typing import NamedTuple, Protocol
 
 from cubefarm.backends import HOST, backend_named
 from cubefarm.calls.spec import Call
-from cubefarm.compilers import imported_compilers
+from cubefarm.compilers import COMPILERS, imported_compilers
 from cubefarm.compilers.builds import Built, Recipe
 from cubefarm.declare.declaration import Declaration
 from cubefarm.declare.project import find_set, search_in
@@ -25,8 +25,9 @@ from cubefarm.measure.failure import Failure, failure_of
 from cubefarm.measure.inputs import GeneratedInputs, InputSource
 from cubefarm.measure.recorded_inputs import RecordedInputs
 from cubefarm.measure.session import Done, Reply, Request, perform
+from cubefarm.store.prebuilt import Prebuilt
 from cubefarm.worker.deadline import Deadline
-from cubefarm.worker.settings import Allocation
+from cubefarm.worker.settings import Allocation, Settings
 
 
 class Child:
@@ -91,7 +92,7 @@ class Build(NamedTuple):
 
 
 def serve(
-    connection: Connection, log: Connection, deadline: Deadline, allocation: Allocation, folders: tuple[str, ...]
+    connection: Connection, log: Connection, deadline: Deadline, allocation: Allocation, settings: Settings
 ) -> None:
     _die_with_parent()
     for stream in (1, 2):
@@ -101,8 +102,11 @@ def serve(
     with suppress(OSError):
         Path("/proc/self/oom_score_adj").write_text("1000")
     os.sched_setaffinity(0, allocation.cores)
-    os.chdir(folders[0])
-    search_in(folders)
+    os.chdir(settings.folders[0])
+    search_in(settings.folders)
+    if settings.prebuilt:
+        for compiler in COMPILERS:
+            compiler.serve(Prebuilt(Path(settings.prebuilt)).get)
     child = Child(allocation, deadline)
     while True:
         message: Message = connection.recv()

@@ -79,7 +79,7 @@ class ChildProcess:
         self._log = Connection(os.memfd_create("output"))  # a Connection, since that can be sent to a child
         fcntl.fcntl(self._log.fileno(), fcntl.F_SETFL, os.O_APPEND)
         with theirs:
-            arguments = theirs, self._log, self._deadline, self._allocation, self._settings.folders
+            arguments = theirs, self._log, self._deadline, self._allocation, self._settings
             process = _context.Process(target=serve, args=arguments)
             process.start()
         self._process = process

@@ -13,6 +13,7 @@ class Settings(NamedTuple):
     timeout: float | None = None
     compile_timeout: float = COMPILE_SECONDS
     base_folders: tuple[str, ...] = ()  # the same folders in the revision that a check compares with
+    prebuilt: str | None = None  # the folder of the binaries that `cubefarm build` made
 
 
 class Allocation(NamedTuple):
