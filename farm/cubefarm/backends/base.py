@@ -42,7 +42,7 @@ class Backend(ABC):
 
     @abstractmethod
     def is_present(self, threads: int = 1) -> bool:
-        """Whether this machine has such a device. It starts no driver."""
+        """Whether this machine has such a device."""
 
     @abstractmethod
     def devices(self, threads: int) -> list[Device]:
@@ -71,6 +71,20 @@ class Backend(ABC):
     def clock(self, arrays: Sequence[Array]) -> Clock:
         """For a call with these arrays."""
 
+    def ray_environment(self) -> dict[str, str]:
+        """What a Ray needs in its environment to hand out this machine's devices."""
+        return {}
+
+    def use_only(self, name: str) -> None:  # noqa: B027
+        """Limits the processes that this one starts to the accelerator that Ray gave it."""
+
+    def admits_one_process(self) -> bool:
+        """Whether this thread's device refuses a second process."""
+        return False
+
+    def release_memory(self) -> None:  # noqa: B027
+        """Gives back what clocks and generated arrays took of an application's device."""
+
     def start_timing_process(self, cores: Sequence[int], machine_cores: Sequence[int]) -> None:  # noqa: B027
         """Called once in a process that does nothing but time, on `cores` of those that the sweep may use."""
 
@@ -81,7 +95,7 @@ class Backend(ABC):
         return isinstance(error, MemoryError)
 
     def working_on(self, array: Array | None) -> AbstractContextManager:
-        """Makes the array's device, and its library's present stream, this thread's for all libraries."""
+        """Gives all libraries the array's device and its library's present stream, in the thread that enters it."""
         return nullcontext()
 
     def is_capturing(self, array: Array) -> bool:

@@ -11,6 +11,7 @@ import ray
 
 from cubefarm.backends import HOST, backend_named
 from cubefarm.backends.device import Device
+from cubefarm.cluster.ray_setup import FOLDER_VARIABLE
 from cubefarm.compilers.builds import Built, Recipe
 from cubefarm.util.scratch import SOCKETS_FOLDER, scratch_folder
 from cubefarm.worker import machine
@@ -28,7 +29,7 @@ def _prepared(settings: Settings, bundle: Any) -> Settings:
     del sys.modules["__main__"].__file__  # else each child would run Ray's worker script again
     # Actors and their children end by being killed, so they clean up nothing themselves.
     own = _until_exit.enter_context(scratch_folder(SOCKETS_FOLDER)) if bundle else None  # the embedded Ray has one
-    os.environ["TMPDIR"] = tempfile.tempdir = str(own or ray.get_runtime_context().get_temp_dir())
+    os.environ["TMPDIR"] = tempfile.tempdir = str(own or os.environ[FOLDER_VARIABLE])
     return bundle.unpack(settings) if bundle else settings
 
 
@@ -42,6 +43,8 @@ class DeviceActor:
     ) -> tuple[Device, str, int] | None:
         """Its device, its name on its machine and its compile width; None if all `count` devices there are taken."""
         context, backend = ray.get_runtime_context(), backend_named(kind)
+        if not backend.runs_on_cores:  # a cluster's Ray may have been told to leave this to its actors
+            backend.use_only(*context.get_accelerator_ids()[backend.ray_resource])
         if not (allocation := machine.claim_allocation(context.get_node_id(), backend, threads, count)):
             return None
         if not bundle:  # a cluster's Ray keeps its sweeps apart, but an embedded one knows of no other
@@ -80,7 +83,7 @@ class CompileNodeActor:
     """Compiles for accelerators on a machine that has none."""
 
     async def open(self, settings: Settings, bundle: Any) -> int:
-        cores = tuple(os.sched_getaffinity(0))
+        cores = machine.cores_within_quota(ray.get_runtime_context().get_node_id())
         start_forkserver(())
         allocation = Allocation(HOST, cores, (), machine.memory_share(len(cores)))
         self._pool = CompilePool(allocation, len(cores), _prepared(settings, bundle))

@@ -123,4 +123,5 @@ class Farm(ExitStack):
             self.enter_context(embedded_ray(cpus=len(os.sched_getaffinity(0)), gpus=0))
         else:
             count = len(self._this_machine(1).devices)
+            os.environ.update(self.backend.ray_environment())
             self.enter_context(embedded_ray(cpus=count, gpus=count))

@@ -18,6 +18,7 @@ from cubefarm.cluster.ray_patches import closed_ray as closed_ray
 from cubefarm.errors import BadInput
 from cubefarm.util.scratch import SOCKETS_FOLDER, scratch_folder
 
+FOLDER_VARIABLE = "RAY_TMPDIR"  # tells actors of the private folder, which goes with an embedded Ray
 _STORE_BYTES = 80 << 20  # about the least that Ray accepts
 _ADDRESS_SPACE_BYTES = 1280 << 20  # the stacks and heaps of the threads that Ray adds to a process
 _OPEN_FILES = 64
@@ -30,6 +31,7 @@ def embedded_ray(cpus: int, gpus: int) -> Iterator[None]:
     _require_limits(workers=gpus or cpus)
     ray_patches.close_environment()
     with scratch_folder(SOCKETS_FOLDER) as folder, WorkerForks(folder) as forks:
+        os.environ[FOLDER_VARIABLE] = str(folder)
         ray = closed_ray()
         if ray.is_initialized():
             raise BadInput("this process has started or joined a Ray already: sweep on that one, with --address auto")

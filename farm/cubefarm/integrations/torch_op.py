@@ -147,7 +147,10 @@ def _empty_results(tunables: TunableSet, fake: Callable | None, /, *args: Any, *
 def _extrapolated(reference: Callable, args: tuple, kwargs: dict[str, Any]) -> Any:
     """Runs a NumPy reference on two tiny calls, to see which sizes of the arguments its results take."""
     import torch
-    from torch.fx.experimental.symbolic_shapes import optimization_hint
+    from torch.fx.experimental import symbolic_shapes
+
+    # PyTorch 2.11 has only the second.
+    optimization_hint = getattr(symbolic_shapes, "optimization_hint", None) or vars(symbolic_shapes)["size_hint"]
 
     tensors = [leaf for leaf in leaves((args, kwargs)) if isinstance(leaf, torch.Tensor)]
     alike: dict[int, list] = {}  # sizes by their present value, which is read without binding the graph to it

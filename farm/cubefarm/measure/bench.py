@@ -76,6 +76,13 @@ class Verified(NamedTuple):
     known_error: float = 0.0  # that the set's own `compare` let through, relative to the answer
 
 
+class Sharing(NamedTuple):
+    """How two revisions' processes can share a device."""
+
+    has_luck: bool  # a process's times depend on where its memory lies, so many processes must be sampled
+    admits_one: bool  # the device refuses a second process
+
+
 class Bench:
     """Runs steps on cases. Every public method but `forget` is a step, for `Session.run`."""
 
@@ -94,6 +101,7 @@ class Bench:
 
     def forget(self) -> None:
         self._cases.clear()
+        self.backend.release_memory()
 
     def identify(self, case_id: CaseId) -> Identity:
         case = self._cases.case(case_id)
@@ -246,6 +254,9 @@ class Bench:
         return self._probe_finder(case_id.call, key).extremes(moves, seconds)
 
     # For comparing two revisions
+
+    def sharing(self, case_id: CaseId) -> Sharing:
+        return Sharing(self.backend.runs_on_cores, self.backend.admits_one_process())
 
     def answer(self, case_id: CaseId) -> bytes | None:
         case = self._solved(case_id)

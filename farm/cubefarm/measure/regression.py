@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from cubefarm.calls.spec import Call
 from cubefarm.declare.tunable import Variant
-from cubefarm.measure.bench import Bench
+from cubefarm.measure.bench import Bench, Sharing
 from cubefarm.measure.failure import Failure
 from cubefarm.measure.key_check import KeyCheck
 from cubefarm.measure.session import RequestContext, Session, Unsolved
@@ -55,17 +55,23 @@ async def examine(job: CheckJob, context: RequestContext, ours: Session, base: S
             return fault
         if job.threshold is None:
             return CheckResult(Result.OK)
+        sharing = await ours.run(context, Bench.sharing)
+        if sharing.admits_one:
+            ours.restart()
         try:
             await base.run(base_context, Bench.verify, winner)
         except (Failure, Unsolved) as error:
             return CheckResult(Result.SKIPPED, f"in the base revision: {error}")
         if job.stand_ins:  # with no reference, an edit to the default would be checked against itself
             answer = await base.run(base_context, Bench.answer)
+            if sharing.admits_one:
+                base.restart()
             if answer and (difference := await ours.run(context, Bench.difference, answer)):
                 return CheckResult(
                     Result.WRONG, f"the set has no reference, and the base differs from it: {difference}"
                 )
-        return await _compare(job, job.threshold, _Side(ours, context.about(winner)), _Side(base, base_context))
+        sides = _Side(ours, context.about(winner)), _Side(base, base_context)
+        return await _compare(job, job.threshold, sides, sharing)
     except (Failure, Unsolved) as error:
         return CheckResult(Result.WRONG, f"on a later run: {error}")
     finally:
@@ -99,13 +105,13 @@ async def _fault(job: CheckJob, context: RequestContext, session: Session) -> Ch
     return stale
 
 
-async def _compare(job: CheckJob, threshold: float, ours: _Side, base: _Side) -> CheckResult:
-    """A process has its own luck with memory, so each pair of processes is one observation."""
+async def _compare(job: CheckJob, threshold: float, sides: tuple[_Side, _Side], sharing: Sharing) -> CheckResult:
+    """Each pair of new inputs is one observation. Where a process has its own luck, they get new processes too."""
     logs: list[float] = []
     base_times: list[float] = []
     start, expected = time.monotonic(), job.choices[0].seconds
     for pair in range(1, _MOST_PAIRS + 1):
-        our_samples, base_samples = await _sample_pair(job.choices[0].variant, ours, base, pair, expected)
+        our_samples, base_samples = await _sample_pair(job.choices[0].variant, sides, sharing, pair, expected)
         logs.append(median(math.log(one / other) for one, other in zip(our_samples, base_samples, strict=True)))
         base_times.append(median(base_samples))
         expected = max(median(our_samples), base_times[-1])
@@ -117,24 +123,39 @@ async def _compare(job: CheckJob, threshold: float, ours: _Side, base: _Side) ->
             if result is not Result.INCONCLUSIVE or tired:
                 break
     base_seconds = geometric_mean(base_times)
-    return CheckResult(result, f"{len(logs)} pairs of processes", base_seconds * (1 + change[0]), base_seconds, change)
+    detail = f"{len(logs)} pairs of {'processes' if sharing.has_luck else 'inputs'}"
+    return CheckResult(result, detail, base_seconds * (1 + change[0]), base_seconds, change)
 
 
 async def _sample_pair(
-    variant: Variant, ours: _Side, base: _Side, pair: int, expected: float
+    variant: Variant, sides: tuple[_Side, _Side], sharing: Sharing, pair: int, expected: float
 ) -> tuple[list[float], list[float]]:
-    """From two new processes, which swap places at each turn."""
+    """Ours and the base's. The two swap places at each round or, if only one may live, at each pair."""
     samples: tuple[list[float], list[float]] = [], []
-    order = list(zip((ours, base), samples, strict=True))
+    order = list(zip(sides, samples, strict=True))
     if pair % 2:
         order.reverse()
-    for (session, context), _ in order:
-        session.restart()
-        context.case = context.case._replace(draw=context.case.draw + 1)  # which also lies elsewhere in memory
-        await session.run(context, Bench.shuffle_heap)
-        await session.run(context, Bench.verify, variant)
-    for _ in range(min(max(int(_PAIR_SECONDS / 2 / expected), _LEAST_ROUNDS), _MOST_ROUNDS)):
-        for (session, context), own in order:
-            own.append(await session.run(context, Bench.sample, variant, expected))
+    rounds = min(max(int(_PAIR_SECONDS / 2 / expected), _LEAST_ROUNDS), _MOST_ROUNDS)
+    if sharing.admits_one:
+        for (side, own), (other, _) in zip(order, reversed(order), strict=True):
+            other.session.restart()
+            await _draw_again(side, variant, sharing)
+            own += [await side.session.run(side.context, Bench.sample, variant, expected) for _ in range(rounds)]
+        return samples
+    for side, _ in order:
+        await _draw_again(side, variant, sharing)
+    for _ in range(rounds):
+        for side, own in order:
+            own.append(await side.session.run(side.context, Bench.sample, variant, expected))
         order.reverse()
     return samples
+
+
+async def _draw_again(side: _Side, variant: Variant, sharing: Sharing) -> None:
+    """An accelerator keeps its process, since a new one takes a second to start."""
+    session, context = side
+    context.case = context.case._replace(draw=context.case.draw + 1)  # which also lies elsewhere in memory
+    if sharing.has_luck:
+        session.restart()
+        await session.run(context, Bench.shuffle_heap)
+    await session.run(context, Bench.verify, variant)

@@ -5,12 +5,13 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
 from itertools import count
 from types import FrameType
 from typing import Any
 
 from cubefarm.backends.arrays.describe import describe
-from cubefarm.backends.arrays.memory import checksum, copied, differs, overlap, overwrite, span
+from cubefarm.backends.arrays.memory import checksum, copied, differs, is_on_host, overlap, overwrite, span
 from cubefarm.calls.spec import map_leaves
 from cubefarm.measure.answer import arrays_of
 from cubefarm.measure.case import Case
@@ -69,7 +70,12 @@ def check_in_threads(case: Case, variant: Callable) -> None:
     runs = max(1, min(_MOST_THREAD_RUNS, _THREAD_BYTES // max(case.bytes, 1)))
     start = threading.Barrier(len(cases))
     with state_kept(), ThreadPoolExecutor(len(cases)) as pool:
-        futures = [pool.submit(_run_beside_another, each, variant, runs, start) for each in cases]
+        # They use this thread's device and stream, on which their inputs were written.
+        on_device = next((array for array in case.operands.arrays if not is_on_host(array)), None)
+        futures = [
+            pool.submit(_run_beside_another, each, variant, runs, start, case.backend.working_on(on_device))
+            for each in cases
+        ]
         while not all(future.done() for future in futures):
             time.sleep(_PAUSE_SECONDS)  # on one core, each time this thread wakes, the other two may change places
     for each, future in zip(cases, futures, strict=True):
@@ -82,11 +88,13 @@ def check_in_threads(case: Case, variant: Callable) -> None:
                 raise Wrong(f"when two threads run it at once, {difference}", is_certain=True)
 
 
-def _run_beside_another(case: Case, variant: Callable, runs: int, start: threading.Barrier) -> list[Any]:
+def _run_beside_another(
+    case: Case, variant: Callable, runs: int, start: threading.Barrier, place: AbstractContextManager
+) -> list[Any]:
     operands = case.operands
     outcomes: list[Any] = []
     start.wait()
-    with case.backend.working_on(next(iter(operands.arrays), None)):
+    with place:
         end = 0.0
         while len(outcomes) < runs and (not end or time.perf_counter() < end):
             operands.restore()

@@ -59,6 +59,9 @@ def warmup() -> int:
                     state.loaded().warn(f"{op.name}'s choice {candidate.variant} failed in the warm-up: {error}")
                 finally:
                     host.thread_limit.reset(token)
+        del args, kwargs
+        backend.synchronize()
+        backend.release_memory()
     return count
 
 

@@ -1,6 +1,7 @@
 """How this machine's cores and memory are shared among its devices."""
 
 import os
+import zlib
 from contextlib import ExitStack
 
 import psutil
@@ -26,11 +27,24 @@ def claim_allocation(machine: str, backend: Backend, threads: int, count: int) -
             if _claim([f"{machine} core {core}" for core in own]):
                 return Allocation(backend.kind, own, (), memory, allowed)
         return None
+    usable = cores_within_quota(machine)
     for place in range(count):
         if _claim([f"{machine} {backend.kind} {place}"]):
-            first, *spare = allowed[place % len(allowed) :: count]
+            first, *spare = usable[place % len(usable) :: count]
             return Allocation(backend.kind, (first,), tuple(spare), memory, allowed)
     return None
+
+
+def cores_within_quota(machine: str) -> tuple[int, ...]:
+    """A container may see all of its host's cores, and have the time of a few. Then it takes that many.
+
+    They start at a place that its Ray node's random id gives, or every container of the host would time on core 0.
+    """
+    allowed = sorted(os.sched_getaffinity(0))
+    if (quota := host.cpu_quota()) >= len(allowed):
+        return tuple(allowed)
+    first = zlib.crc32(machine.encode()) % len(allowed)
+    return tuple((allowed[first:] + allowed[:first])[: max(int(quota), 1)])
 
 
 def memory_share(sharers: int) -> int:

@@ -1,9 +1,12 @@
 """The CUDA driver."""
 
 import ctypes
+import fcntl
 import os
+import threading
 from ctypes import POINTER, c_char_p, c_int, c_size_t, c_uint
 from dataclasses import dataclass
+from functools import cache
 
 from pretend import gpu
 from pretend.gpu import CudaError, Work
@@ -20,8 +23,13 @@ class Function:
     shared_bytes: int = 48 << 10
 
 
+class ThreadState(threading.local):
+    def __init__(self):
+        self.contexts = []  # a stack; a context's handle is its GPU's ordinal plus 1
+
+
 _functions = [None]  # by handle
-_contexts = []  # this process's stack of them; a context's handle is its GPU's ordinal plus 1
+_thread = ThreadState()
 _constant = ctypes.create_string_buffer(CONSTANT_BYTES)  # every module's, by whatever name
 _initialized_in = None
 
@@ -36,11 +44,27 @@ def constant():
 
 
 def current_gpu():
-    return _contexts[-1] - 1 if _contexts else 0
+    return _thread.contexts[-1] - 1 if _thread.contexts else 0
 
 
 def make_current(ordinal):
-    _contexts[-1:] = [ordinal + 1]
+    _create_context()
+    _thread.contexts[-1:] = [ordinal + 1]
+
+
+@cache
+def _create_context():
+    """Each process notes its first in the file PRETEND_CONTEXTS. With PRETEND_EXCLUSIVE, one process may have any."""
+    if not (path := os.environ.get("PRETEND_CONTEXTS")):
+        return None
+    held = open(path, "a")  # noqa: SIM115  until the process ends
+    if os.environ.get("PRETEND_EXCLUSIVE"):
+        try:
+            fcntl.flock(held, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise CudaError(CudaError.UNAVAILABLE) from None
+    print(os.getpid(), file=held, flush=True)
+    return held
 
 
 def cuInit():
@@ -73,7 +97,10 @@ def cuDeviceGet(device: IntOut, ordinal: c_int):
 
 
 def cuDeviceGetName(name: Address, size: c_int, device: c_int):
-    ctypes.memmove(name, b"Old GPU\0" if gpu.is_old(device) else b"New GPU\0", 8)
+    model = b"Old GPU" if gpu.is_old(device) else b"New GPU"
+    if os.environ.get("PRETEND_MIG"):
+        model += b" MIG 1g.10gb"
+    ctypes.memmove(name, model, len(model) + 1)
 
 
 def cuDeviceGetUuid(uuid: Address, device: c_int):
@@ -89,19 +116,20 @@ def cuDeviceGetAttribute(value: IntOut, which: c_int, device: c_int):
 
 
 def cuDevicePrimaryCtxRetain(context: AddressOut, device: c_int):
+    _create_context()
     context[0] = device + 1
 
 
 def cuCtxPushCurrent(context: Address):
-    _contexts.append(context)
+    _thread.contexts.append(context)
 
 
 def cuCtxPopCurrent():
-    _contexts.pop()
+    _thread.contexts.pop()
 
 
 def cuCtxGetCurrent(context: AddressOut):
-    context[0] = _contexts[-1] if _contexts else 0
+    context[0] = _thread.contexts[-1] if _thread.contexts else 0
 
 
 def cuCtxGetDevice(device: IntOut):
@@ -174,5 +202,5 @@ def cuLaunchKernel(
 
 
 def _require_current_context():
-    if not _contexts:
+    if not _thread.contexts:
         raise CudaError(CudaError.INVALID_CONTEXT)

@@ -4,6 +4,7 @@ import ctypes
 import math
 import os
 import struct
+import threading
 from collections import defaultdict, deque
 from collections.abc import Callable
 from contextlib import contextmanager
@@ -63,6 +64,7 @@ kernels = {"hold": Kernel(("Q", "q"), _hold)}
 streams = defaultdict(Stream)
 _logs = []
 _lost = False
+_running = threading.RLock()  # whichever thread waits runs the queue
 
 
 def visible():
@@ -89,6 +91,7 @@ def attribute(which, ordinal):
         8: 48 << 10,  # shared memory of a block
         10: 32,  # warp
         16: 114,  # multiprocessors
+        20: 3 if os.environ.get("PRETEND_EXCLUSIVE") else 0,  # compute mode
         38: L2_BYTES,
         75: 8 if is_old(ordinal) else 9,  # compute capability
         97: 100_000,  # shared memory of a block that asks for more
@@ -163,13 +166,14 @@ def finish(stream, until=lambda: False):
     global _lost
     require_context()
     state = streams[stream]
-    while state.queue and not until():
-        try:
-            seconds = state.queue.popleft()()
-        except CudaError:
-            _lost = True
-            raise
-        state.seconds += seconds or 0.0
+    with _running:
+        while state.queue and not until():
+            try:
+                seconds = state.queue.popleft()()
+            except CudaError:
+                _lost = True
+                raise
+            state.seconds += seconds or 0.0
 
 
 def synchronize(stream=None):

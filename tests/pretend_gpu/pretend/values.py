@@ -121,10 +121,11 @@ def _indexing(real):
 
 
 class _Generator:
-    """CuPy's has a CUDA runtime of its own linked in."""
+    """CuPy's launches through a CUDA runtime of its own, which finds no driver, so it leaves its arrays unwritten."""
 
     def __init__(self, seed):
-        self._generator = np.random.default_rng(seed)
+        self._real, self._numpy = cupy.random.Generator(cupy.random.XORWOW(seed)), np.random.default_rng(seed)
 
     def standard_normal(self, size, dtype):
-        return cupy.asarray(self._generator.standard_normal(size, dtype))
+        values = self._numpy.standard_normal(size, dtype)
+        return _queue_values(self._real.standard_normal(size, dtype=dtype), lambda: values)

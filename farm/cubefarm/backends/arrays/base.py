@@ -148,6 +148,9 @@ class GpuLibrary(ArrayLibrary):
     @abstractmethod
     def working_on(self, gpu: int, stream: int) -> AbstractContextManager: ...
 
+    def release_memory(self) -> None:
+        """Returns to the driver what its allocator keeps of freed arrays."""
+
     @abstractmethod
     def event(self) -> Any:
         """One that keeps time, with `record` and `synchronize`."""

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
+from types import SimpleNamespace
 from typing import Any
 
 import cupy
@@ -66,7 +67,7 @@ class CupyLibrary(GpuLibrary):
     def span(self, array: Array) -> Array:
         if not (where := addresses(array.data.ptr, self.spec(array))):
             return cupy.empty(0, np.uint8)
-        memory = cupy.cuda.UnownedMemory(where.start, len(where), array)
+        memory = cupy.cuda.UnownedMemory(where.start, len(where), array, array.data.device_id)
         return cupy.ndarray(len(where), np.uint8, cupy.cuda.MemoryPointer(memory, 0))
 
     def copy(self, array: Array) -> Array:
@@ -94,8 +95,12 @@ class CupyLibrary(GpuLibrary):
     def working_on(self, gpu: int, stream: int) -> Iterator[None]:
         with cupy.cuda.Device(gpu):
             is_current = cupy.cuda.get_current_stream(gpu).ptr == stream
-            with nullcontext() if is_current else cupy.cuda.ExternalStream(stream, gpu):
+            external = SimpleNamespace(__cuda_stream__=lambda: (0, stream))  # the protocol's version, and the handle
+            with nullcontext() if is_current else cupy.cuda.Stream.from_external(external):
                 yield
+
+    def release_memory(self) -> None:
+        cupy.get_default_memory_pool().free_all_blocks()
 
     def event(self) -> Any:
         return cupy.cuda.Event()

@@ -50,22 +50,28 @@ class Retaker:
 
 
 class GpuClock:
-    """Before each run it flushes the L2, and holds the stream until the launch is queued behind the first event."""
+    """Times a workload on the current stream of one array library."""
 
     caches = "cold"
     runs_a_sample = _RETAKES
+
+    def __init__(self, library: GpuLibrary, gpu: int) -> None:
+        self._retaker = Retaker(_Reader(library, gpu).read)
+
+    def sample(self, work: Workload, expected: float, placement: int) -> float:
+        return self._retaker.sample(work)
+
+
+class _Reader:
+    """Before each run it flushes the L2, and holds the stream until the launch is queued behind the first event."""
 
     def __init__(self, library: GpuLibrary, gpu: int) -> None:
         self._library = library
         self._start, self._stop = library.event(), library.event()
         self._flush = library.empty(2 * library.l2_bytes(gpu), "u8", "cuda")
         self._seen = library.empty(2, "f64", "cuda")  # the hold's clock rate, and its longest gap
-        self._retaker = Retaker(self._read)
 
-    def sample(self, work: Workload, expected: float, placement: int) -> float:
-        return self._retaker.sample(work)
-
-    def _read(self, hold: float, work: Workload) -> Reading:
+    def read(self, hold: float, work: Workload) -> Reading:
         library, start, stop = self._library, self._start, self._stop
         if work.restore:
             work.restore()
