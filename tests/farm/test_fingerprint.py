@@ -10,7 +10,13 @@ import sys
 import textwrap
 from contextlib import contextmanager
 
+import numpy as np
 import pytest
+
+import cubefarm as cf
+from cubefarm.backends.device import Device
+from cubefarm.store.cache import Cache
+from cubefarm.store.entries import Entry, StoredChoice
 
 FILES = {
     "ops.py": """
@@ -562,6 +568,17 @@ def test_a_set_in_a_notebook(monkeypatch, old):
     assert is_stale == old.startswith("1")
 
 
+def test_loading_a_cache_sees_a_helper_that_was_defined_again(imported, tmp_path):
+    with imported(filled(case(SCALED), "2")) as ops:
+        before = ops.op.fingerprint("fast")
+        choice = StoredChoice("fast", {}, before, 1e-6, 0.0)
+        entry = Entry("op", Device("cpu", "", ""), "", None, "ops.op()", (choice,), None, None, "warm", 0.0)
+        Cache.of([entry], {}).write(tmp_path / "tune.msgpack")
+        ops.scaled = lambda x: x
+        cf.load(tmp_path)
+        assert ops.op.fingerprint("fast") != before
+
+
 def test_the_python_version_does_not_count(project):
     found = [shutil.which(f"python3.{minor}") for minor in range(11, 16)]
     found += glob.glob(os.path.expanduser("~/.pyenv/versions/3.1[1-9]*/bin/python3"))
@@ -578,3 +595,36 @@ print(sys.version_info[1], [(p.digest, sorted(p.reads)) for p in map(Piece, ast.
     if len(digests) < 2:
         pytest.skip("needs two versions of Python")
     assert len(set(digests.values())) == 1
+
+
+@pytest.mark.slow
+def test_a_new_array_library_keeps_the_choice_warns_once_and_is_measured_again(project):
+    project.write(
+        "ops.py",
+        """
+        import time
+        import cubefarm as cf
+        double = cf.TunableSet("double")
+        double.tunable(lambda x: time.sleep(0.003) or x * 2, name="slow")
+        double.tunable(lambda x: x + x, name="fast")
+        """,
+    )
+    project.write("calls.txt", "ops.double(f32[8])\nops.double(f32[9])")
+    project.sweep("--threads", "1")
+    tried = len(project.outcomes())
+    program = """
+        import numpy as np, ops
+        print(*(ops.double.choice(np.ones(n, "f4")).tunable for n in (8, 9)))
+    """
+    assert project.python(program, CUBEFARM_CACHE="out").stderr == ""
+
+    (project.path / "site-packages/numpy-99.0.dist-info").mkdir(parents=True)
+    (project.path / "site-packages/numpy").symlink_to(os.path.dirname(np.__file__))
+    project.environment = {"PYTHONPATH": str(project.path / "site-packages")}
+    served = project.python(program, CUBEFARM_CACHE="out")
+    assert served.stdout == "fast fast\n"
+    assert served.stderr.count(f"swept with numpy {np.__version__}, and this is numpy 99.0") == 1
+    assert "verified again" in project.cubefarm("check", "out").stdout
+    project.sweep("--threads", "1")
+    assert len(project.outcomes()) == 2 * tried
+    assert project.python(program, CUBEFARM_CACHE="out").stderr == ""

@@ -15,7 +15,7 @@ from cubefarm.store.outcomes import Batch, CallResult, Outcome, Status, Subject,
 MAX_OUTCOMES = 120_000  # shared among the calls
 _MIN_ROOM, _MAX_ROOM = 8, 2_000  # for one call's outcomes
 _MESSAGE_CHARACTERS = 300_000  # for each status of each tunable, so that a common failure never hides a rare one
-_DOUBTFUL_SPREAD = 0.2
+_DOUBTFUL_SPREAD = 0.3
 
 
 class _Numbering(dict):

@@ -83,7 +83,8 @@ class Timeline:
 
 
 def _stalls(stretch: _Stretch) -> Iterator[tuple[float, float]]:
-    idle_from = stretch.start
+    """The wait for the first batch is the sweep's start-up, and no stall."""
+    idle_from = stretch.work[0][0].start
     for start, end in (*((span.start, span.end) for span, _ in stretch.work), (stretch.end, stretch.end)):
         if start > idle_from + _STALL_SECONDS:
             yield idle_from, start

@@ -100,7 +100,7 @@ class Piece:
         self._tokens.append(type(node).__name__)
         for field in node._fields:
             value = getattr(node, field, None)
-            if value and field not in _IGNORED_FIELDS:
+            if (value or value is False) and field not in _IGNORED_FIELDS:
                 self._tokens.append(field)
                 self._read(value, use)
         self._tokens.append(")")
@@ -141,7 +141,7 @@ class Piece:
         self._tokens.append(f".{'.'.join(path)}")
         if type(root) is not ast.Name:
             self._read(root, Use.READ)
-        elif not path[-1].endswith("tunable"):  # adding a tunable to a set runs none of the others
+        elif path[-1] != "tunable" or use is not Use.READ:  # adding a tunable to a set runs none of the others
             self._scope.reads.add(path)
 
     def _subscript(self, node: ast.Subscript, use: Use) -> None:

@@ -229,8 +229,8 @@ class Values:
             self.facts.add(f"{held.label} installed {name if isinstance(name, str) else ''}")
         if not isinstance(value, (type, ModuleType, np.ufunc)):
             self._undescribed(held)
-        if held.by_content and held.has_data and not callable(value) and " at 0x" not in (text := repr(value)):
-            self.facts.add(f"{held.label} {text}")
+        if held.by_content and held.has_data and not callable(value):
+            self._content(value, held)
         for function in kernels.wrapped_functions(value):
             if self.code.homes.is_users(kernels.package_of(function)):
                 self.add(function, held.inner(function.__name__))
@@ -240,6 +240,16 @@ class Values:
             if is_installed and self._is_looked_into(origin) and not kernels.kernel_functions(value):
                 for kernel in kernels.kernels_behind(start):
                     self._kernels(kernel, Held("kernel", is_stated=True))
+
+    def _content(self, value: Any, held: Held) -> None:
+        """What an installed class's object shows of itself, and the arrays in it, as in a sparse matrix."""
+        if isinstance(value, ModuleType):
+            return
+        if " at 0x" not in (text := repr(value)):
+            self.facts.add(f"{held.label} {text}")
+        for name, item in kernels.attributes_of(value).items():
+            if arrays.library(item):
+                self._array(item, held.inner(name))
 
     def _kernels(self, value: Any, held: Held) -> None:
         for function in kernels.kernel_functions(value):

@@ -56,7 +56,7 @@ function gainChart(shown, gain, rival, remark) {
     }, tooltip(`${gainText(call, gain)}  ${call.text}${onDevice(call)}\n${call.winner.text}`)));
   const sample = length < ranked.length ? `A bar for ${length} of ${count(ranked.length)} calls` : "A bar for each call";
   const sure = ranked.filter((call) => !call.doubt);
-  const range = sure.length > 0 ? `, from ${times(sure[0][gain])} to ${times(sure.at(-1)[gain])}` : "";
+  const range = sure.length > 1 ? `, from ${times(sure[0][gain])} to ${times(sure.at(-1)[gain])}` : "";
   const doubts = sure.length < ranked.length ? " Pale bars are doubtful." : "";
   const drawing = chart(120, yAxis(scale, (tick) => `${significant(tick)}×`), bars, horizontal(fromTop(scale, 1), "marker"));
   drawing.style.paddingBottom = "10px";
@@ -72,7 +72,7 @@ function gainMeter(call, field) {
 
 const COLUMNS = [
   { title: "Call", value: (call) => call.text, cell: (call) => [callLink(call), " ", badges(call)] },
-  devices.length > 1 && { title: "Device", value: (call) => call.device, cell: (call) => call.device },
+  devices.length > 1 && { title: "Device", value: (call) => call.device, cell: deviceLabel },
   { title: "Time", numeric: true, value: (call) => call.winner?.time, cell: (call) => duration(call.winner?.time) },
   { title: "Over default", numeric: true, value: (call) => call.overDefault, cell: (call) => gainMeter(call, "overDefault") },
   { title: "Over reference", numeric: true, value: (call) => call.overReference, cell: (call) => gainMeter(call, "overReference") },

@@ -68,7 +68,11 @@ const sizesOf = (call) => (call.sizes ??= argumentsOf(call).match(SIZE) ?? []);
 
 const trialsOf = (call) => call.trials.map(([place, time, spent]) => ({ ...variantAt(place), time, spent }));
 const devices = distinct(calls.map((call) => call.device));
-const onDevice = (call) => (devices.length > 1 ? ` on ${call.device}` : "");
+// Devices that differ only in their threads are told apart by those alone.
+const THREADS = /, (\d+ threads?)\)$/;
+const isOneModel = distinct(devices.map((device) => device.replace(THREADS, ""))).length === 1;
+const deviceLabel = (call) => (isOneModel && call.device.match(THREADS)?.[1]) || call.device;
+const onDevice = (call) => (devices.length > 1 ? ` on ${deviceLabel(call)}` : "");
 
 // Colours are style attributes. Those that win most get the first, which differ most.
 const colourAt = (place) => `--colour: var(--c${place % 10})`;

@@ -21,7 +21,7 @@ function showTimeline(shown) {
   const kinds = [...grouped(lanes, (lane) => lane.kind)].map(([kind, alike]) => counted(alike.length, kind));
   const longest = most(stalls.map(([start, end]) => end - start));
   const remarks = [
-    `${elapsed(seconds)} on ${kinds.join(" and ")}; on the right, the share of it that each was at work.`,
+    `${elapsed(seconds)} on ${kinds.join(" and ")}; on the right, the share of it that each was at work. A sweep starts with a blank, while its workers start.`,
     pauses.length && "Dashes mark where a pause between sweeps is cut out.",
     guessed && "An older version did not record where its sweeps ended, so a pause there may have been a stall.",
     joined && "Short batches are drawn joined, under the first one's call.",
