@@ -1,5 +1,8 @@
 """Sets as PyTorch custom ops."""
 
+from importlib import import_module
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
@@ -118,6 +121,14 @@ def test_sizes_that_are_equal_by_chance_in_the_first_call_may_part_later(compile
     for x in (torch.randn(batch, 6) for batch in (6, 7, 8)):
         torch.testing.assert_close(model(x), (x @ weight).flatten() + 1)
     assert compiled.graphs.frame_count <= 2
+
+
+def test_shapes_are_derived_on_pytorch_2_11_which_has_only_size_hint(monkeypatch):
+    op = cf.torch_op(set_of(lambda a: a.T.copy(), arrays=None))
+    older = SimpleNamespace(**vars(import_module("torch.fx.experimental.symbolic_shapes")) | {"size_hint": int})
+    del older.optimization_hint
+    monkeypatch.setattr(torch.fx.experimental, "symbolic_shapes", older)
+    assert fake_result(op, torch.empty(5, 7)).shape == (7, 5)
 
 
 def test_an_op_is_named_after_its_package_and_passes_pytorchs_own_checks():
