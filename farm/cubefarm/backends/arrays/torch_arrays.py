@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.autograd import forward_ad
 
+from cubefarm.backends.arrays import torch_signature
 from cubefarm.backends.arrays.base import (
     GUARD_BYTES,
     POISON,
@@ -30,13 +30,6 @@ _FILLED = {"zeros", "zeros_like", "new_zeros", "ones", "ones_like", "full", "ful
 _SMALL_STORAGE_BYTES = 64 << 20
 _SIGNED = {torch.uint16: torch.int32, torch.uint32: torch.int64}  # PyTorch has hardly any arithmetic on these
 
-# A look-up asks these at every call, so they are bound once.
-_in_function_mode = torch._C._is_torch_function_mode_enabled
-_dispatch_modes = torch._C._len_torch_dispatch_stack
-_is_jit_tracing = torch._C._is_tracing
-_is_transforming = torch._C._are_functorch_transforms_active
-_is_autocasting = torch._C._is_any_autocast_enabled
-
 
 class TorchLibrary(GpuLibrary):
     """Tensors are made, guarded, compared and timed with PyTorch alone, so they need no other GPU library."""
@@ -47,28 +40,7 @@ class TorchLibrary(GpuLibrary):
     alignment = 64
 
     def signature_reader(self, kind: type) -> Callable[[Array], tuple]:
-        def read(tensor: Any) -> tuple:
-            in_a_mode = _dispatch_modes() or _in_function_mode() or _is_jit_tracing() or _is_transforming()
-            is_traced = (in_a_mode or forward_ad._current_level >= 0) and arrays.torch_is_tracing()
-            try:
-                if is_traced:  # its sizes may be symbols, which cannot be hashed
-                    return kind, tensor.device, str(tensor.shape), str(tensor.stride()), tensor.dtype
-                return (
-                    kind,
-                    tensor.is_cpu or tensor.device,
-                    tensor.shape,
-                    tensor.stride(),
-                    tensor.dtype,
-                    tensor.requires_grad and torch.is_grad_enabled(),
-                    tensor.is_conj(),
-                    tensor.is_neg(),
-                    tensor.is_sparse,
-                    _is_autocasting(),
-                )
-            except RuntimeError:  # a compressed or nested tensor has no strides
-                return kind, tensor.layout
-
-        return read
+        return torch_signature.quick_reader() if kind in self.plain_classes else torch_signature.read
 
     def spec(self, array: Array) -> ArraySpec:
         if array.layout is not torch.strided or array.is_nested or array.is_quantized:
