@@ -1,6 +1,7 @@
 """`cubefarm build`, which needs neither a GPU nor CuPy."""
 
 import re
+from importlib.util import find_spec
 
 import pytest
 
@@ -88,3 +89,34 @@ def test_a_large_space_is_sampled_and_a_bad_architecture_is_refused(sets):
     listed = build(sets, "sets.good(f32[1000])", "--sample", "2", "--skip", "language")
     assert "2 of the 1,024 configs" in listed and listed.count("own_file BLOCK") == 3
     assert "not an architecture" in build(sets, "sets.good(f32[1000])", "--arch", "hopper", status=2)
+
+
+TRITON = """
+import torch, triton, triton.language as tl
+import cubefarm as cf
+
+op = cf.TunableSet("op", reference=lambda x: 2 * x, arrays="torch")
+DEVICE = triton.runtime.driver.active.get_active_torch_device()
+
+@triton.jit
+def twice(y, x, n, BLOCK: tl.constexpr):
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(y + at, 2 * tl.load(x + at, at < n), at < n)
+
+@op.tunable(space=[{"BLOCK": 128}, {"BLOCK": 100}, {"BLOCK": 128, "num_warps": 64}])
+def blocks(x, **config):
+    assert x.is_cuda
+    y = torch.empty(len(x), device="cuda")
+    twice[(triton.cdiv(len(x), config["BLOCK"]),)](y, x, len(x), **config)
+    return y
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not (find_spec("torch") and find_spec("triton")), reason="needs PyTorch and Triton")
+def test_triton_variants_are_compiled_even_where_the_interpreter_is_on(project):
+    project.write("kernels.py", TRITON)
+    listed = build(project, "kernels.op(f32[1000])", TRITON_INTERPRET="1", TRITON_CACHE_DIR=str(project.path / "t"))
+    assert re.search(r"BLOCK=128 ok twice \d+ 0 0 8 128\n", listed)
+    assert "BLOCK=100: compile error" in listed and "power of 2" in listed
+    assert re.search(r"num_warps=64: unsupported: .*threads", listed)
