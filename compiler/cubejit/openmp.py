@@ -21,12 +21,15 @@ functions = (ctypes.c_void_p * len(_FUNCTIONS))()
 def use_pytorch_threads() -> None:
     """For all later launches of this process. A forked child keeps its own pool: there GNU's OpenMP would hang."""
     with suppress(OSError, AttributeError):  # PyTorch can be built without OpenMP
-        if (
-            not int(Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()[_FLAGS_FIELD])
-            & _FORKED_WITHOUT_EXEC
-        ):
+        if not _is_forked():
             library = ctypes.CDLL(sys.modules["torch"]._C.__file__)
             functions[:] = [ctypes.cast(getattr(library, name), ctypes.c_void_p) for name in _FUNCTIONS]
+
+
+def _is_forked() -> bool:
+    """Linux knows even of a fork that came before this module's import."""
+    fields = Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()
+    return bool(int(fields[_FLAGS_FIELD]) & _FORKED_WITHOUT_EXEC)
 
 
 os.register_at_fork(after_in_child=lambda: ctypes.memset(functions, 0, ctypes.sizeof(functions)))

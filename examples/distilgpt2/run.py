@@ -24,15 +24,17 @@ PROMPT = (
 
 
 class TunedLinear(torch.nn.Module):
+    """For inference. It makes its views of the layer's weights once, since each costs as much as a small product."""
+
     def __init__(self, layer):
         super().__init__()
-        self.layer = layer
+        # GPT-2's Conv1D holds [inputs, outputs], and Linear the transpose. Neither is copied.
+        self.matrix = layer.weight.detach() if isinstance(layer, Conv1D) else layer.weight.detach().T
+        self.bias = None if layer.bias is None else layer.bias.detach()
 
     def forward(self, x):
-        weight, bias = self.layer.weight, self.layer.bias
-        # GPT-2's Conv1D holds [inputs, outputs], and Linear the transpose. Neither is copied.
-        product = cubeops.matmul(x, weight if isinstance(self.layer, Conv1D) else weight.T)
-        return product if bias is None else product.add_(bias)
+        product = cubeops.matmul(x, self.matrix)
+        return product if self.bias is None else product.add_(self.bias)
 
 
 def on_cubeops(model):
@@ -58,10 +60,10 @@ class Stopwatch(BaseStreamer):
         pass
 
 
-def generate(model, prompt, count):
+def generate(model, prompt, count, **options):
     """Greedy decoding. Returns the new tokens, and the seconds that each took: the first includes the prompt."""
     watch = Stopwatch()
-    options = {"min_new_tokens": count, "max_new_tokens": count, "no_repeat_ngram_size": 2, "pad_token_id": 0}
+    options |= {"min_new_tokens": count, "max_new_tokens": count, "no_repeat_ngram_size": 2, "pad_token_id": 0}
     tokens = model.generate(prompt, attention_mask=torch.ones_like(prompt), streamer=watch, do_sample=False, **options)
     return tokens[0, -count:].tolist(), [end - start for start, end in pairwise(watch.times)]
 
@@ -74,6 +76,18 @@ def record(model, prompt, calls):
     del os.environ["CUBEFARM_RECORD"]
 
 
+def sweep(calls, *options):
+    """Each call is swept as it was recorded: on tensors, and on as many threads. Returns the cache."""
+    subprocess.run([sys.executable, "-m", "cubefarm", "sweep", calls, "--out", calls.parent, *options], check=True)
+    return calls.parent / "tune.msgpack"
+
+
+def medians(runs):
+    """Of the seconds for the first token, and of those for each later one."""
+    first = statistics.median(seconds[0] for _, seconds in runs)
+    return first, statistics.median(each for _, seconds in runs for each in seconds[1:])
+
+
 def compare(models, prompt, count, rounds):
     """The models take turns, so that a busy machine slows them alike. Returns the tokens of each."""
     runs = {name: [] for name in models}
@@ -82,8 +96,7 @@ def compare(models, prompt, count, rounds):
             runs[name].append(generate(model, prompt, count))
     print(f"{'':10}{'first token':>14}{'each later one':>18}")
     for name, (_, *timed) in runs.items():
-        first = statistics.median(seconds[0] for _, seconds in timed)
-        later = statistics.median(each for _, seconds in timed for each in seconds[1:])
+        first, later = medians(timed)
         print(f"{name:10}{first * 1e3:11.1f} ms{later * 1e3:15.1f} ms")
     return [results[0][0] for results in runs.values()]
 
@@ -110,11 +123,7 @@ def main():
     calls = options.out / "calls.txt"
     record(tuned, prompt, calls)
     print(f"1. Recorded in {calls}:\n{calls.read_text()}\n2. Sweeping", flush=True)
-
-    sweep = ["sweep", calls, "--out", options.out, "--device", options.device, "--threads", str(options.threads)]
-    subprocess.run([sys.executable, "-m", "cubefarm", *sweep], check=True)
-
-    cf.load(options.out / "tune.msgpack", on_miss="error")
+    cf.load(sweep(calls, "--device", options.device), on_miss="error")
     print(f"\n3. Loaded. A prompt of {prompt.shape[1]} tokens, on {options.device} with --threads {options.threads}:")
     theirs, ours = compare({"PyTorch": plain, "cubeops": tuned}, prompt, options.tokens, rounds=5)
     if ours != theirs:
