@@ -6,7 +6,7 @@ from cubefarm.calls.keys import anchor
 from cubefarm.declare.self_timing import report_time
 from cubefarm.errors import BadInput, CacheMiss, TuningWarning
 from cubefarm.integrations.torch_op import torch_op
-from cubefarm.integrations.triton_autotune import triton_tunable
+from cubefarm.integrations.triton_api import attach_triton, triton_tunable
 from cubefarm.measure.close import close
 from cubefarm.runtime.admin import alias, override, stats, warmup
 from cubefarm.runtime.candidate import Choice
@@ -27,6 +27,7 @@ __all__ = [
     "Unsupported",
     "alias",
     "anchor",
+    "attach_triton",
     "close",
     "load",
     "override",

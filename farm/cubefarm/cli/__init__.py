@@ -6,13 +6,13 @@ import sys
 
 import click
 
-from cubefarm.cli import build, caches, check, interchange, report, sweep
+from cubefarm.cli import build, caches, check, interchange, report, run, sweep
 from cubefarm.errors import BadInput
 from cubejit import MissingToolchain
 
 commands = click.Group(
     commands=[
-        *(sweep.sweep, sweep.devices, caches.show, caches.merge, check.check),
+        *(run.run, sweep.sweep, sweep.devices, caches.show, caches.merge, check.check),
         *(build.build, report.report, interchange.import_calls, interchange.export),
     ],
     help="Tune kernels on every device that you have, and ship one cache file.",

@@ -5,9 +5,9 @@ import sys
 from cubefarm.compilers.base import Compiler
 from cubefarm.compilers.cubejit import CubejitCompiler
 from cubefarm.compilers.others import OTHERS
-from cubefarm.compilers.triton import TritonCompiler
+from cubefarm.compilers.triton import TRITON
 
-COMPILERS: tuple[Compiler, ...] = (CubejitCompiler(), TritonCompiler(), *OTHERS)
+COMPILERS: tuple[Compiler, ...] = (CubejitCompiler(), TRITON, *OTHERS)
 
 
 def imported_compilers() -> list[Compiler]:

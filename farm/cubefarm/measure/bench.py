@@ -9,7 +9,7 @@ from itertools import count
 from typing import NamedTuple
 
 from cubefarm.backends.arrays import allocators
-from cubefarm.backends.arrays.describe import aliases_among, describe
+from cubefarm.backends.arrays.describe import aliases_among
 from cubefarm.backends.arrays.memory import alignment_of, overlap, packed, unpacked
 from cubefarm.backends.base import Backend
 from cubefarm.backends.device import Device
@@ -19,6 +19,7 @@ from cubefarm.compilers.builds import Builds, Trace
 from cubefarm.declare.declaration import Declaration
 from cubefarm.declare.self_timing import reported_times
 from cubefarm.declare.tunable import Variant
+from cubefarm.declare.voted import VotedSet
 from cubefarm.measure import reuse, sampling
 from cubefarm.measure.case import Case
 from cubefarm.measure.case_store import CaseStore
@@ -28,6 +29,7 @@ from cubefarm.measure.operands import Run
 from cubefarm.measure.probes import Move, ProbeFinder
 from cubefarm.measure.sampling import Timing
 from cubefarm.measure.solution import is_pure_output
+from cubefarm.measure.voted_case import VotedCase
 from cubefarm.store.cache import packed_binary
 
 _LONG_RUN = 2e-3
@@ -60,6 +62,7 @@ class CallInfo(NamedTuple):
     aliases: tuple[tuple[int, int], ...]
     has_overlap: bool
     least_alignment: int  # that the set asks for, or that the device can be probed at
+    is_voted: bool  # then it gets no probes
 
 
 class Trial(NamedTuple):
@@ -105,8 +108,7 @@ class Bench:
 
     def identify(self, case_id: CaseId) -> Identity:
         case = self._cases.case(case_id)
-        args, kwargs = case.operands.args, case.operands.kwargs
-        return Identity(describe(case_id.call.op, args, kwargs), case.op.key_text(args, kwargs))
+        return Identity(case.described(), case.op.key_text(case.operands.args, case.operands.kwargs))
 
     def solve(self, case_id: CaseId, stand_in: Variant | None, consult_default: bool) -> None:
         """Makes the inputs and the right answer. With no reference, a variant stands in for one."""
@@ -134,10 +136,23 @@ class Bench:
             reference_seconds=case.solution.seconds,
             outputs=tuple(case.solution.outputs),
             free_arrays=self._find(case_id.call)[1].free_arrays(case_id.call),
-            aliases=aliases_among(arrays),
+            aliases=aliases_among(case.given_arrays),
             has_overlap=any(overlap(one, other) for place, one in enumerate(arrays) for other in arrays[:place]),
             least_alignment=max(case.op.alignment, self.backend.least_probed_alignment),
+            is_voted=isinstance(case, VotedCase),
         )
+
+    # Voting
+
+    def survey(self, case_id: CaseId) -> tuple[list[Variant], list[str]]:
+        """The call's own space, and the names of its buffers."""
+        case = self._voted(case_id)
+        return case.op.variants_for(case.operands.args, case.operands.kwargs), case.names()
+
+    def ballot(self, case_id: CaseId, variant: Variant, leaders: list[Variant]) -> dict[str, list[int]]:
+        case = self._voted(case_id)
+        functions = {each.identity: self._limited(self._cases.bound(case, each)) for each in leaders}
+        return case.ballot(variant.identity, self._limited(self._cases.bound(case, variant)), functions)
 
     # Timing
 
@@ -301,6 +316,13 @@ class Bench:
             raise NotSolved
         return self._cases.case(case_id)
 
+    def _voted(self, case_id: CaseId) -> VotedCase:
+        case = self._cases.case(case_id)
+        assert isinstance(case, VotedCase)
+        return case
+
     def _new_case(self, case_id: CaseId) -> Case:
         op, source = self._find(case_id.call)
+        if isinstance(op, VotedSet):
+            return VotedCase(op, self.backend, case_id)
         return Case(op, self.backend, source, case_id)

@@ -8,9 +8,10 @@ from typing import Any
 
 from cubefarm.backends.arrays import is_array
 from cubefarm.backends.arrays.base import is_float
+from cubefarm.backends.arrays.describe import describe
 from cubefarm.backends.arrays.memory import checksum, copied, span, spec_of
 from cubefarm.backends.base import Backend
-from cubefarm.calls.spec import leaves, map_leaves
+from cubefarm.calls.spec import Call, leaves, map_leaves
 from cubefarm.declare.declaration import Declaration
 from cubefarm.measure import sensitivity, values
 from cubefarm.measure.answer import FEW_ELEMENTS, Answer, arrays_of
@@ -48,6 +49,14 @@ class Case:
         arrays = [*self.operands.arrays, *self.operands.writable.values(), *arrays_of(self.solved and self.want)]
         own = sum(len(span(array)) for array in arrays)
         return own + self.sibling.bytes if "sibling" in vars(self) else own
+
+    @property
+    def given_arrays(self) -> list[Array]:
+        """Those that its call lists."""
+        return self.operands.arrays
+
+    def described(self) -> Call:
+        return describe(self.id.call.op, self.operands.args, self.operands.kwargs)
 
     def solve(self, reference: Callable, default: Callable | None = None) -> None:
         operands = self.operands

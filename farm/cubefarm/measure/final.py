@@ -203,7 +203,7 @@ class _Final:
     async def _thread_use(self, choices: list[StoredChoice]) -> tuple[bool, bool]:
         """Whether any tunable's best variant would use more threads than one, and whether the default would."""
         job = self._job
-        if not self._info.device.threads:
+        if not self._info.device.threads or self._info.is_voted:
             return False, False
         if not self._session.is_isolated or job.first_default.tunable not in job.fingerprints:  # it was skipped
             return True, True
@@ -221,7 +221,7 @@ class _Final:
         return first is not None, first == 0 and self._default is not None
 
     def _is_default(self, placed: Placed) -> bool:
-        return placed.variant == self._job.first_default
+        return placed.variant == self._job.first_default and not self._info.is_voted
 
     def _shipped(self, launched: Shipped) -> dict[str, str]:
         self._binaries.update(launched.values())

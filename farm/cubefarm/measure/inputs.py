@@ -33,6 +33,7 @@ class CaseId(NamedTuple):
     alignment: int = 0  # if set, each array is moved to memory of its own, with this alignment and no more
     unset_output: int | None = None  # the place of an array that starts as NaN
     is_resized: bool = False  # it is another call of the swept one's key
+    uncompared: tuple[int, ...] = ()  # of a voted set: the buffers on which there is no majority
 
     @property
     def is_probe(self) -> bool:

@@ -19,6 +19,17 @@ class Check(NamedTuple):
     advice: str = ""  # ends it
 
 
+class VoteJob(NamedTuple):
+    """Find the space of one call of a voted set, and which of its variants agree."""
+
+    call: Call
+    everyone: bool
+    left_out: frozenset[str]  # the identities of the variants that are known not to run
+    stand_ins: tuple[Variant, ...] = ()
+    run_seconds: float | None = None
+    uncompared: tuple[int, ...] = ()
+
+
 class TrialsJob(NamedTuple):
     """Check and time some variants on one call."""
 
@@ -29,6 +40,7 @@ class TrialsJob(NamedTuple):
     best_seconds: float | None = None
     control: Variant | None = None  # known to work: if it fails too, suspect the device
     traps: tuple[tuple[str, Check], ...] = ()  # checks that a tunable has failed, which its other configs meet early
+    uncompared: tuple[int, ...] = ()
 
 
 class FinalJob(NamedTuple):
@@ -49,6 +61,17 @@ class FinalJob(NamedTuple):
     same_key_calls: tuple[Call, ...]  # other swept calls that may have this key
     seconds: float  # that the finalists may take, unless noise calls for more
     searched: bool
+    uncompared: tuple[int, ...] = ()
+
+
+class VoteDone(NamedTuple):
+    outcomes: tuple[Outcome, ...]  # of those that did not run
+    variants: tuple[Variant, ...]
+    speaker: Variant | None  # for the majority: it stands in for a reference. None if nothing ran
+    uncompared: tuple[int, ...] = ()
+    outvoted: tuple[Variant, ...] = ()
+    notes: tuple[str, ...] = ()
+    device_suspect: bool = False
 
 
 class TrialsDone(NamedTuple):
@@ -74,8 +97,8 @@ class CallFailed(NamedTuple):
     outcomes: tuple[Outcome, ...] = ()
 
 
-SweepJob = TrialsJob | FinalJob
-SweepReply = TrialsDone | FinalDone | CallFailed
+SweepJob = VoteJob | TrialsJob | FinalJob
+SweepReply = VoteDone | TrialsDone | FinalDone | CallFailed
 
 
 def lack_of_room(call: Call, room: float) -> str | None:

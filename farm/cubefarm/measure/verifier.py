@@ -46,7 +46,7 @@ class Verifier:
     async def verify(self, variant: Variant, seconds: float, repeat_seconds: float = REPEAT_SECONDS) -> Evidence:
         """Raises Failure. One run of the variant takes about `seconds`."""
         context = self._context.about(variant)
-        is_spared = variant == self._first_default
+        is_spared = variant == self._first_default or self._info.is_voted
         try:
             if is_spared and seconds > SLOW_RUN:
                 plain = await self._session.run(context, Bench.verify, variant)

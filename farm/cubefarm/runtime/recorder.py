@@ -4,11 +4,11 @@ import os
 import re
 import sys
 from collections import Counter
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO, TypeVar
 
 from cubefarm.backends.arrays.describe import aliases_among, describe, strided_arrays
 from cubefarm.calls.spec import Call
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 CALLS_A_KEY, MAX_CALLS = 3, 10_000
 _VALUES_NAME = re.compile(r'(?<=values=")\w+(?="\)(  # key \w+)?$)')
 
+T = TypeVar("T")
 Save = Callable[["Values"], str]  # stores a call's values, and returns their name
 
 
@@ -79,6 +80,11 @@ class Recorder:
         if self._spread.wants(call) and self._is_new(call, ""):
             self._append(call, save, is_wanted=self._spread.wants)
 
+    def keep(self, name: str, content: bytes) -> None:
+        """A file that its calls need, in the folder of values."""
+        with self._opened():
+            self._saved(lambda values: values.put(name, content))
+
     def _is_new(self, call: Call, comment: str) -> bool:
         if call.text + comment in self._recorded:
             return False
@@ -91,23 +97,29 @@ class Recorder:
     def _append(
         self, call: Call, save: Save | None, comment: str = "", is_wanted: Callable[[Call], bool] | None = None
     ) -> None:
+        line = (replace(call, values="_") if save else call).text + comment
+        with self._opened() as file:
+            if line in self._lines or (is_wanted and not is_wanted(call)):
+                return
+            if save:
+                line = replace(call, values=self._saved(save)).text + comment
+            ended = not self._bytes_read or os.pread(file.fileno(), 1, self._bytes_read - 1) == b"\n"
+            file.write((f"{line}\n" if ended else f"\n{line}\n").encode())
+
+    @contextmanager
+    def _opened(self) -> Iterator[BinaryIO]:
+        """Locked, and read to its end."""
         if self.path.lower().endswith(".toml"):
             raise CannotRecord(f"{self.path} would be read as TOML: record into a .txt file")
-        line = (replace(call, values="_") if save else call).text + comment
         try:
             Path(self.path).parent.mkdir(parents=True, exist_ok=True)
             with open(self.path, "a+b", buffering=0) as file, locked(file):
                 self._catch_up(file)
-                if line in self._lines or (is_wanted and not is_wanted(call)):
-                    return
-                if save:
-                    line = replace(call, values=self._saved(save)).text + comment
-                ended = not self._bytes_read or os.pread(file.fileno(), 1, self._bytes_read - 1) == b"\n"
-                file.write((f"{line}\n" if ended else f"\n{line}\n").encode())
+                yield file
         except OSError as error:
             raise CannotRecord(f"{self.path}: {error.strerror}") from None
 
-    def _saved(self, save: Save) -> str:
+    def _saved(self, save: Callable[["Values"], T]) -> T:
         from cubefarm.store.values import CannotStore, Values
 
         values = Values.beside(self.path)

@@ -6,8 +6,20 @@ from collections import deque
 
 from cubefarm.calls.spec import Call
 from cubefarm.declare.tunable import Variant
+from cubefarm.declare.voted import VotedSet
 from cubefarm.measure.finalists import default_outcome, pick_finalists, seconds_of
-from cubefarm.measure.jobs import CallFailed, Check, FinalDone, FinalJob, SweepJob, SweepReply, TrialsDone, TrialsJob
+from cubefarm.measure.jobs import (
+    CallFailed,
+    Check,
+    FinalDone,
+    FinalJob,
+    SweepJob,
+    SweepReply,
+    TrialsDone,
+    TrialsJob,
+    VoteDone,
+    VoteJob,
+)
 from cubefarm.measure.sampling import FINAL_SECONDS
 from cubefarm.measure.trials import BATCH_SECONDS
 from cubefarm.search import Exploration
@@ -26,7 +38,8 @@ class CallSearch:
     """Hands out one call's jobs and takes in their replies.
 
     It is searching while `_effort` is None. Then it waits for the trials in flight and hands out the final. If that
-    rejects the leader, it is searching again. It is over once it has a `result`.
+    rejects the leader, it is searching again. It is over once it has a `result`. A call of a voted set
+    starts with its vote.
     """
 
     def __init__(self, call: Call, history: SetHistory, challengers: list[Variant] | None = None) -> None:
@@ -47,6 +60,9 @@ class CallSearch:
         self._has_settled = False  # under a budget, it has gone on past the point where it would have stopped
         self._trial_seconds = BATCH_SECONDS / 4
         self._traps: list[tuple[str, Check]] = []
+        self._vote: VoteDone | None = None
+        if call in history.votes:
+            self._take_vote(history.votes[call])
 
     @property
     def default(self) -> Outcome | None:
@@ -69,7 +85,14 @@ class CallSearch:
     def next_job(self, width: int) -> SweepJob | None:
         """`width` is how many variants the device can compile at once. None if it must wait for replies."""
         job: SweepJob
-        if self._effort is None and (variants := self._next_variants(width)):
+        if isinstance(self._candidates.op, VotedSet) and not self._vote:
+            if self.in_flight:
+                return None
+            unable = (
+                name for name, outcome in self.outcomes.items() if outcome.status not in (Status.OK, Status.WRONG)
+            )
+            job = VoteJob(self.call, self._options.exhaustive, frozenset(unable))
+        elif self._effort is None and (variants := self._next_variants(width)):
             job = self._trials(variants)
         elif self.in_flight:
             return None
@@ -94,6 +117,11 @@ class CallSearch:
         match reply:
             case CallFailed():
                 self._conclude(None, reply.error, ())
+            case VoteDone(variants=()):
+                self._conclude(None, "its pruner gives no config", ())
+            case VoteDone():
+                self.history.votes[self.call] = reply
+                self._take_vote(reply)
             case TrialsDone():
                 assert isinstance(job, TrialsJob)
                 self.history.keys[self.call] = reply.key
@@ -104,6 +132,19 @@ class CallSearch:
                 self._search_again(reply.traps)
             case FinalDone():
                 self._conclude(reply.entry, None, reply.notes)
+
+    def _take_vote(self, vote: VoteDone) -> None:
+        """Those that were outvoted get a trial, which says how they differ."""
+        self._vote, self._candidates = vote, self._candidates.after(vote)
+        offered = {variant.identity for variant in vote.variants}
+        outvoted = {variant.identity for variant in vote.outvoted}
+        self.outcomes = {
+            name: outcome
+            for name, outcome in self.outcomes.items()
+            if name in offered and not (outcome.seconds and name in outvoted)
+        }
+        self._untried = deque(v for v in (*self._untried, *vote.outvoted) if v.identity in offered)
+        self.best = self._to_beat = self._fastest()
 
     def _search_again(self, traps: tuple[tuple[str, Check], ...]) -> None:
         """The search may have followed the rejected leader. Configs that could share its fault are tried again."""
@@ -191,6 +232,7 @@ class CallSearch:
             best_seconds=self.best.seconds if self.best else None,
             control=self.best.variant if self.best else None,
             traps=tuple(self._traps),
+            uncompared=self._vote.uncompared if self._vote else (),
         )
 
     def _final(self) -> FinalJob:
@@ -213,6 +255,7 @@ class CallSearch:
             same_key_calls=self.history.same_key_calls(self.call),
             seconds=max(FINAL_SECONDS, _ALL_FINALS_SECONDS / len(self.history.calls)),
             searched=self._effort != Effort.CUT_SHORT,
+            uncompared=self._vote.uncompared if self._vote else (),
         )
 
     def _conclude(self, entry: Entry | None, error: str | None, notes: tuple[str, ...]) -> None:
@@ -222,15 +265,24 @@ class CallSearch:
         if entry:
             entry = entry._replace(libraries=self._candidates.libraries(self.call, self._candidates.spaces))
         outcomes = list(self.outcomes.values())
-        if entry and self._candidates.stand_ins and self.default and self.default.has_failed:
-            notes = (*notes, "the default variant failed, so the next one stood in for a reference: give the set one")
+        notes = (*self._fault_notes(outcomes, has_choice=bool(entry)), *notes)
         self.result = CallResult(
             call=self.call.text,
             device=self.history.device,
-            sweep_digest=self._candidates.sweep_digest(entry),
+            sweep_digest=self.history.candidates.sweep_digest(entry),
             effort=self._effort or Effort.CUT_SHORT,
             limits=self._options.limits if any(outcome.status == Status.TIMED_OUT for outcome in outcomes) else None,
             entry=entry,
             error=error,
-            notes=(*faults.summary(outcomes), *notes),
+            notes=notes,
         )
+
+    def _fault_notes(self, outcomes: list[Outcome], has_choice: bool) -> list[str]:
+        op = self._candidates.op
+        if isinstance(op, VotedSet):
+            doubts = self._vote.notes if self._vote else ()
+            return [*faults.audit(outcomes, op.place), *(f"{op.place}: {doubt}" for doubt in doubts)]
+        notes = faults.summary(outcomes)
+        if has_choice and self._candidates.stand_ins and self.default and self.default.has_failed:
+            notes.append("the default variant failed, so the next one stood in for a reference: give the set one")
+        return notes

@@ -1,7 +1,7 @@
 """The variants that compete for a set's calls."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from cubefarm.backends import backend_named
@@ -10,6 +10,7 @@ from cubefarm.declare.declaration import Declaration
 from cubefarm.declare.fingerprint import libraries
 from cubefarm.declare.fingerprint.files import package_digest
 from cubefarm.declare.tunable import Variant
+from cubefarm.measure.jobs import VoteDone
 from cubefarm.space import Space
 from cubefarm.store.entries import Entry
 from cubejit.program import digest_of
@@ -50,6 +51,13 @@ class Candidates:
             exact=frozenset(tunable.name for tunable in tunables if tunable.exact),
             usual_library=backend_named(kind).library,
         )
+
+    def after(self, vote: VoteDone) -> "Candidates":
+        """Those of one call of a voted set, which has its own space."""
+        first = vote.variants[0]
+        space = Space([variant.config for variant in vote.variants], [])
+        stand_ins = (vote.speaker,) if vote.speaker else ()
+        return replace(self, spaces={first.tunable: space}, defaults=(first,), first_default=first, stand_ins=stand_ins)
 
     def code_versions(self, call: Call) -> dict[str, str]:
         """A tunable's outcomes on a call hold for as long as its own stays."""

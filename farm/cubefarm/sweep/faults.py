@@ -6,11 +6,18 @@ from collections import Counter, defaultdict
 from cubefarm.store.outcomes import CallResult, Outcome, Status
 
 _NUMBER = re.compile(r"(?<![A-Za-z_\d])-?\d[\d.,e+-]*")
+_AUDITED = re.compile(r"/.+?:\d+: \w+( \w+=.*?)?: ")  # a place and a variant, whose numbers matter
 
 
 def without_numbers(message: str) -> str:
     """Equal for messages that differ only in their numbers."""
     return _NUMBER.sub("", message)
+
+
+def audit(outcomes: list[Outcome], place: str) -> list[str]:
+    """A line for each variant that is at fault, and one for each kind of compile error, after the code's place."""
+    each = [line for outcome in outcomes if outcome.is_fault for line in summary([outcome])]
+    return [f"{place}: {line}" for line in (*each, *summary([outcome for outcome in outcomes if not outcome.is_fault]))]
 
 
 def summary(outcomes: list[Outcome]) -> list[str]:
@@ -30,7 +37,8 @@ def grouped_notes(results: list[CallResult]) -> dict[str, list[str]]:
     groups: dict[str, tuple[str, dict[str, None]]] = {}
     for result in results:
         for note in result.notes:
-            groups.setdefault(without_numbers(note), (note, {}))[1][result.call] = None
+            subject = audited[0] if (audited := _AUDITED.match(note)) else ""
+            groups.setdefault(subject + without_numbers(note), (note, {}))[1][result.call] = None
     return {note: list(calls) for note, calls in groups.values()}
 
 

@@ -13,6 +13,7 @@ from cubefarm.calls.spec import Call, op_in
 from cubefarm.declare.fingerprint import libraries
 from cubefarm.declare.tunable import Variant
 from cubefarm.errors import BadInput
+from cubefarm.measure.jobs import VoteDone
 from cubefarm.space import Config
 from cubefarm.store.journal import Journal
 from cubefarm.store.migration import VERSION_1
@@ -43,6 +44,7 @@ class SetHistory:
         self.built: dict[str, list[Config]] = {name: [] for name in candidates.spaces}
         self._built: set[str] = set()
         self.keys: dict[Call, str | None] = {}  # of the calls whose inputs have been made
+        self.votes: dict[Call, VoteDone] = {}  # of a voted set's calls, for their rematches
         earlier = self._calls_in_journal()
         self._distance = CallDistance(list(dict.fromkeys(calls + earlier)))
         self._swept, self._measured = np.zeros((2, len(self._distance.calls)), bool)

@@ -12,10 +12,11 @@ from cubefarm.backends.device import Device
 from cubefarm.measure.failure import Failure
 from cubefarm.measure.final import run_final
 from cubefarm.measure.inputs import CaseId
-from cubefarm.measure.jobs import CallFailed, FinalJob, SweepJob, SweepReply, lack_of_room
+from cubefarm.measure.jobs import CallFailed, FinalJob, SweepJob, SweepReply, VoteJob, lack_of_room
 from cubefarm.measure.regression import CheckJob, CheckResult, examine
 from cubefarm.measure.session import RequestContext, Unsolved
 from cubefarm.measure.trials import Trials
+from cubefarm.measure.voting import hold_vote
 from cubefarm.worker.compile_pool import CompilePool
 from cubefarm.worker.deadline import SETUP_SECONDS
 from cubefarm.worker.process import start_forkserver
@@ -75,15 +76,18 @@ class DeviceWorker:
         # An accelerator refuses at once by itself, and only a child may ask for its size.
         if backend.runs_on_cores and (error := lack_of_room(job.call, backend.room(self._allocation.memory))):
             return CallFailed(error)
-        context = self._context(CaseId(job.call), job, job.run_seconds)
+        context = self._context(CaseId(job.call, uncompared=job.uncompared), job, job.run_seconds)
         try:
+            if isinstance(job, VoteJob):
+                return await hold_vote(self._session, context, job.everyone, job.left_out)
             if isinstance(job, FinalJob):
                 return await run_final(self._session, job, context)
             return await self._trials.run(job, context)
         except Unsolved as error:
             return CallFailed(str(error), device_suspect=True)
         except Failure as failure:
-            return CallFailed(f"`key` or the reference failed: {failure.message}", device_suspect=True)
+            culprit = "loading the call or its configs" if isinstance(job, VoteJob) else "`key` or the reference"
+            return CallFailed(f"{culprit} failed: {failure.message}", device_suspect=True)
 
     async def _check(self, job: CheckJob) -> CheckResult:
         base = Supervisor(self._allocation, self._settings._replace(folders=self._settings.base_folders), self._build)
