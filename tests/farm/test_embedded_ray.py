@@ -102,6 +102,13 @@ def test_a_sweep_names_no_address_but_loopback(project, version, ops_import_ray)
 
     assert list(project.entries()) == ["ops.double(f32[8])"]
     calls = (project.path / "trace").read_text()
+    # Ray 2.52 finds free ports by binding to all addresses. It must not then listen there.
+    last_bind = {}
+    for process, call in (line.split(maxsplit=1) for line in calls.splitlines()):
+        if call.startswith("bind("):
+            last_bind[process] = call
+        assert not (call.startswith("listen(") and '"0.0.0.0"' in last_bind[process])
+    calls = re.sub(r'bind\(.*"0.0.0.0".*', "", calls)
     addresses = set(re.findall(r'(?:inet_addr\(|AF_INET6, )"(.*?)"', calls))
     assert addresses
     assert addresses <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}

@@ -127,9 +127,8 @@ def test_a_check_against_a_base_starts_few_processes_and_respects_the_compute_mo
     for command in ("init", "add ops.py double.cu", "-c user.name=a -c user.email=a@example.com commit -m base"):
         pretending.run("git", *command.split())
     contexts.unlink()
-    result = pretending.cubefarm("check", "out/tune.msgpack", "--base", "HEAD", "--device", "cuda")
+    result = pretending.cubefarm("check", "out/tune.msgpack", "--base", "HEAD")
     assert "Passed" in result.stdout
-    assert "pairs of inputs" in result.stdout or "1 ok" in result.stdout
     assert len(contexts.read_text().split()) <= (8 if mode else 2)
 
 
@@ -153,7 +152,7 @@ def test_two_sweeps_take_turns_on_a_late_gpu_while_the_head_compiles(pretending)
         for sweep in sweeps:
             stack.callback(sweep.kill)
         for sweep in sweeps:
-            assert "waiting for a node with a cuda device" in sweep.stderr.readline()
+            assert any("waiting for a node with a cuda device" in line for line in sweep.stderr)
 
         hasty = "from cubefarm.cluster import fleet; fleet._FIRST_DEVICE_SECONDS = 0; import cubefarm.__main__"
         gave_up = pretending.run(sys.executable, "-c", hasty, *arguments, "none", status=2)

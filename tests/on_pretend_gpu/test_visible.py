@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from cubefarm.backends.cuda import CudaBackend, visible
+from cubefarm.backends.cuda import CudaBackend
 from cubefarm.cluster import with_devices
 from cubejit.cuda import driver
 
@@ -38,7 +38,6 @@ def test_jobs_take_turns_only_on_the_same_gpu_whatever_they_call_it():
 def test_ray_is_told_of_each_gpu_or_slice(monkeypatch, mig, names):
     os.environ.update(PRETEND_MIG=mig, CUDA_VISIBLE_DEVICES="0,1")
     started = []
-    monkeypatch.setattr(visible, "glob", lambda pattern: [os.devnull])
     monkeypatch.setattr(sys, "argv", ["with_devices", "ray", "start"])
     monkeypatch.setattr(os, "execvp", lambda program, command: started.extend(command))
     with_devices.main()

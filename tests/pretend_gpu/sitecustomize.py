@@ -15,6 +15,7 @@ INSTALLERS = {
     "cuda.bindings.cyruntime": "runtime",
     "nvmath.bindings.cycublas": "cublas",
     "cupy": "values",
+    "cubefarm.backends.cuda.visible": "device_files",
 }
 
 

@@ -148,6 +148,7 @@ class GpuLibrary(ArrayLibrary):
     @abstractmethod
     def working_on(self, gpu: int, stream: int) -> AbstractContextManager: ...
 
+    @abstractmethod
     def release_memory(self) -> None:
         """Returns to the driver what its allocator keeps of freed arrays."""
 

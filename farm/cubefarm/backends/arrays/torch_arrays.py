@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import numpy as np
@@ -155,10 +155,11 @@ class TorchLibrary(GpuLibrary):
         if not torch.cuda.is_initialized():
             yield
             return
-        with torch.cuda.device(gpu):
-            is_current = torch.cuda.current_stream(gpu).cuda_stream == stream
-            with nullcontext() if is_current else torch.cuda.stream(torch.cuda.ExternalStream(stream, gpu)):
-                yield
+        with torch.cuda.device(gpu), torch.cuda.stream(_stream_with_handle(stream, gpu)):
+            yield
+
+    def release_memory(self) -> None:
+        torch.cuda.empty_cache()  # it does nothing before the first use of a GPU
 
     def event(self) -> Any:
         return torch.cuda.Event(enable_timing=True)
@@ -201,6 +202,14 @@ class _Guarding(torch.overrides.TorchFunctionMode):
             return _bytes_of(kept)[size:] if kept.nbytes() == size + GUARD_BYTES else None  # else it was resized
 
         self._bands.add(storage, size, band_of, pattern)
+
+
+def _stream_with_handle(handle: int, gpu: int) -> Any:
+    """PyTorch's own where it has one: some versions take an external handle of 0 as a request for a new stream."""
+    for stream in (torch.cuda.current_stream(gpu), torch.cuda.default_stream(gpu)):
+        if stream.cuda_stream == handle:
+            return stream
+    return torch.cuda.ExternalStream(handle, gpu)
 
 
 def _bytes_of(storage: Any) -> Array:
