@@ -231,6 +231,7 @@ DSL = installed(
     """,
 )
 LIBRARY_KERNEL = "import dsl\nBY = @@\n@dsl.Kernel\ndef kernel(x):\n    return x * BY\n"
+INSTALLED_SET = "import cubefarm\nop = cubefarm.TunableSet('lib')\nop.tunable(lambda x: kernel(x), name='a')"
 SETTINGS = "class Settings:\n    factor = 1\n    def set(self, factor):\n        self.factor = factor\n"
 
 # In each, @@ is 2 and then 3.
@@ -319,6 +320,9 @@ EDITS = {
     "a kernel's text": case("TEXT = (HERE / 'k.txt').read_text()", "len(TEXT)", k_txt="x[0] = @@"),
     "settings read on import": case("T = json.load(open(HERE / 't.json'))", "x * T['a'][0]", t_json='{"a": [@@]}'),
     "an array read on import": case("W = np.loadtxt(HERE / 'w.txt')", "x * W", w_txt="@@"),
+    "a file whose path has a name": case("P = HERE / 'w.txt'\nW = np.loadtxt(P)", "x * W", w_txt="@@"),
+    "a file that a helper reads": case("def f():\n    return np.loadtxt(HERE / 'w.txt')\nW = f()", "W", w_txt="@@"),
+    "a module run from its file": case("import runpy\nh = runpy.run_path(HERE / 'h.py')", "h['scaled']", h_py=SCALED),
     "an installed decorator's object": case("import dsl\n@dsl.Kernel\n" + SCALED) | DSL,
     "an installed decorator's closure": case("import dsl\n@dsl.hidden\n" + SCALED) | DSL,
     "the configs of a kernel that tunes itself": case("import dsl\n@dsl.autotune([@@])\ndef scaled(x): ...") | DSL,
@@ -327,6 +331,16 @@ EDITS = {
     "the version behind a constant": case("import lib\nW = lib.table()", "x * W")
     | installed("lib", "1.@@", "table = lambda: 1"),
     "the version of a late import": case("def scaled(x):\n    import lib") | installed("lib", "1.@@", ""),
+    "a kernel of a late import": case("def scaled(x):\n    import lib") | DSL | installed("lib", "1", LIBRARY_KERNEL),
+    "a kernel in an installed table": case("import lib", "lib.ALL[0](x)")
+    | DSL
+    | installed("lib", "1", LIBRARY_KERNEL + "ALL = {0: kernel}"),
+    "a kernel in an installed set": case("import lib", "lib.op(x)")
+    | DSL
+    | installed("lib", "1", LIBRARY_KERNEL + INSTALLED_SET),
+    "an installed Source": case("from lib import scaled")
+    | installed("lib", "1", "import cubejit\nk = cubejit.Source('k.cpp', 'f')\nscaled = lambda x: k.launch()")
+    | {"site-packages/lib/k.cpp": "int f() { return @@; }"},
     "an installed kernel": case("import lib", "lib.kernel(x)") | DSL | installed("lib", "1", LIBRARY_KERNEL),
     "the kernel behind an installed function": case("from lib import scaled")
     | DSL
@@ -423,6 +437,9 @@ STATE = {
     "random numbers": case("R = np.random.default_rng()\nW = R.random(3)", "W * R.random()"),
     "the time of the import": case("import time\nSTART = time.perf_counter()", "x - START"),
     "a late import": case("def scaled(x):\n    import h\n    h.n += 1", h_py="n = 0"),
+    "an installed cache of kernels": case("from lib import scaled")
+    | DSL
+    | installed("lib", "1", "import dsl\nT = {}\ndef scaled(x):\n    T[x] = dsl.Kernel(lambda: x)"),
     "an installed object's state": case("import dsl\n@dsl.Kernel\ndef scaled(x): ...") | DSL,
 }
 

@@ -27,6 +27,7 @@ class Code:
     def __init__(self, homes: Homes, files: Files, on_value: Callable[[Home, Dotted, Any], None]) -> None:
         self.homes, self._files, self._on_value = homes, files, on_value
         self.packages: set[str] = set()  # installed ones
+        self.late_packages: set[str] = set()  # those that may not be loaded, so that no kernel can be found in them
         self.words: set[str] = set()  # the attributes and strings in live code
         self.aliases: dict[str, set[str]] = defaultdict(set)  # the names under which a variable is imported
         self.tuned: set[ast.AST] = set()  # kernels whose lists of configs are a tunable's space
@@ -195,6 +196,7 @@ class Code:
                 self.late(imported)
         else:
             self.packages.add(module.partition(".")[0])
+            self.late_packages.add(module.partition(".")[0])
 
     def _computed_imports(self, home: Home, live: bool) -> None:
         """Each string that was met may name a module, or start its name."""

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from cubefarm.declare.fingerprint.cpp import code_digest
 from cubefarm.declare.fingerprint.homes import Home
+from cubefarm.declare.fingerprint.modules import Module
 from cubefarm.declare.fingerprint.syntax import Piece
 from cubefarm.declare.packages import file_of
 from cubejit.includes import included_files
@@ -19,6 +20,7 @@ CODE_SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".cu", ".cuh", ".h", ".hpp", ".ptx
 _LIBRARY_SUFFIXES = (".so", ".a", ".o", ".cubin")
 _READS_A_FILE = re.compile(r"load|read|from_?file|genfromtxt|CDLL", re.IGNORECASE)
 _MODULE_NAME = re.compile(r"\.?\w+(\.\w+)*")
+_DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _MAX_PATH = 200
 
 
@@ -66,13 +68,14 @@ class Files:
         self._digests.add(f"{path.name} {digest}")
 
     def add_read_on_import(self, home: Home, piece: Piece) -> None:
-        """The files in a statement such as `TABLE = np.load(HERE / "table.npy")`."""
-        if not isinstance(piece.node, ast.stmt) or isinstance(piece.node, (ast.FunctionDef, ast.ClassDef)):
+        """The files in a statement such as `TABLE = np.load(HERE / "table.npy")`, or `TABLE = load_table()`."""
+        if home.module is None or not isinstance(piece.node, ast.stmt) or isinstance(piece.node, _DEFINITIONS):
             return
-        if any(_READS_A_FILE.match(path[-1].removeprefix("safe_")) for path in piece.calls):
-            beside = Path(home.file).parent
-            for folder in (beside, *(beside / text for text in piece.strings)):
-                for path in filter(os.path.isfile, map(folder.joinpath, piece.strings)):
+        pieces = _run_with(home.module, piece)
+        if any(_READS_A_FILE.match(path[-1].removeprefix("safe_")) for each in pieces for path in each.calls):
+            beside, strings = Path(home.file).parent, {text for each in pieces for text in each.strings}
+            for folder in filter(os.path.isdir, (beside, *(beside / text for text in strings))):
+                for path in filter(os.path.isfile, map(folder.joinpath, strings)):
                     self.add_file(path)
 
     def modules_named(self, home: Home) -> Iterator[tuple[str, str]]:
@@ -93,13 +96,31 @@ class Files:
         return sorted(filter(os.path.isdir, {home / text for home in self._homes for text in ("", *inner)}))
 
 
+def _run_with(module: Module, statement: Piece) -> list[Piece]:
+    """A statement, with the functions of its module that it calls and the statements whose variables it reads."""
+    found = [statement]
+    for piece in found:
+        called = {path[0] for path in piece.calls}
+        for name in {path[0] for path in piece.reads}:
+            for node in module.binders.get(name, ()):
+                is_run = name in called if isinstance(node, ast.FunctionDef) else not isinstance(node, _DEFINITIONS)
+                if is_run and module.piece(node) not in found:
+                    found.append(module.piece(node))
+    return found
+
+
 def _depth(home: Home) -> int:
     """How many packages enclose its file."""
     return home.name.count(".") + (1 if home.file.endswith("__init__.py") else 0)
 
 
-@cache
 def package_digest(package: str) -> str:
     """Of all its code. A version number would not tell two checkouts apart."""
-    paths = sorted(Path(origin).parent.rglob("*")) if (origin := file_of(package)) else []
+    return _digest_from(Path(origin)) if (origin := file_of(package)) else ""
+
+
+@cache
+def _digest_from(origin: Path) -> str:
+    folder = origin.parent if origin.name.startswith("__init__.") else origin
+    paths = sorted(folder.rglob("*")) if folder.is_dir() else [origin]
     return digest_of(b"".join(path.read_bytes() for path in paths if path.suffix in (".py", *CODE_SUFFIXES)))

@@ -6,7 +6,7 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 from cubefarm.declare.fingerprint.modules import nested_codes
-from cubefarm.declare.packages import is_standard
+from cubefarm.declare.packages import OURS, is_standard
 
 _MAX_WRAPPERS = 5
 
@@ -45,7 +45,7 @@ def cells_of(function: FunctionType) -> dict[str, Any]:
 
 def wrapped_functions(wrapper: Any, depth: int = 0) -> Iterator[FunctionType]:
     """The functions that a decorator's result holds, under any name and through other wrappers."""
-    if depth > _MAX_WRAPPERS or not _can_run(wrapper):
+    if depth > _MAX_WRAPPERS or not can_run(wrapper):
         return
     held = attributes_of(wrapper) | (cells_of(wrapper) if isinstance(wrapper, FunctionType) else {})
     for value in [held["__wrapped__"]] if "__wrapped__" in held else held.values():
@@ -57,7 +57,7 @@ def wrapped_functions(wrapper: Any, depth: int = 0) -> Iterator[FunctionType]:
 def kernel_functions(value: Any) -> list[FunctionType]:
     """A kernel is a function that another package has made into an object of its own, as compilers do."""
     maker = package_of(value)
-    if isinstance(value, FunctionType) or not _can_run(value) or is_standard(maker):
+    if isinstance(value, FunctionType) or not can_run(value) or is_standard(maker):
         return []
     return [function for function in wrapped_functions(value) if package_of(function) != maker]
 
@@ -70,7 +70,8 @@ def kernels_behind(start: Any) -> Iterator[Any]:
             if id(value) in seen:
                 continue
             seen.add(id(value))
-            if any(package_of(function) == package for function in kernel_functions(value)):
+            is_ours = package_of(value) in OURS and not isinstance(value, (type, FunctionType))  # such as a Source
+            if is_ours or any(package_of(function) == package for function in kernel_functions(value)):
                 yield value
             else:
                 waiting += [each for each in (value, *wrapped_functions(value)) if package_of(each) == package]
@@ -90,10 +91,10 @@ def _named_by(value: Any, package: str) -> list[Any]:
                 seen.add(id(named))
                 namespaces.append(vars(named))
             found += named.values() if type(named) is dict else [named]
-    return [each for each in found if isinstance(each, type) or _can_run(each)]
+    return [each for each in found if isinstance(each, type) or can_run(each)]
 
 
-def _can_run(value: Any) -> bool:
+def can_run(value: Any) -> bool:
     """Some kernels are launched as `kernel[grid](...)` or `kernel.launch(...)`, and cannot be called."""
     if isinstance(value, (type, ModuleType)):
         return False

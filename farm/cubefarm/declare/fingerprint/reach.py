@@ -10,6 +10,7 @@ from cubefarm.compilers import COMPILERS
 from cubefarm.declare import packages
 from cubefarm.declare.fingerprint import kernels, libraries
 from cubefarm.declare.fingerprint.cpp import code_digest
+from cubefarm.declare.fingerprint.files import package_digest
 from cubefarm.declare.fingerprint.homes import name_of
 from cubefarm.declare.fingerprint.result import Reach
 from cubefarm.declare.fingerprint.values import Values
@@ -100,6 +101,7 @@ class _Walk:
         values.finish()
         installed = code.packages - libraries.names() - {"cubefarm"}
         versions = {f"{name} {packages.version_of(name)}" for name in installed if not packages.is_standard(name)}
+        versions |= {package_digest(name) for name in code.late_packages if values.is_looked_into(name)}
         versions |= {compiler.interface for compiler in COMPILERS}
         facts = sorted({*values.facts, *code.facts(), *values.files.facts(), *versions})
         fingerprint = digest_of("\n".join(facts).encode(errors="backslashreplace"))[:16]
@@ -139,8 +141,10 @@ class _Walk:
 
     def _other_set(self, op: Declared, held: Held) -> None:
         """Any of its tunables may run."""
-        if not self._values.code.homes.is_users(op.module):
-            self._values.code.packages.add(op.module.partition(".")[0])
-            return
+        package = op.module.partition(".")[0]
+        if not self._values.code.homes.is_users(package):
+            self._values.code.packages.add(package)
+            if package in packages.OURS:
+                return
         for name, tunable in op.tunables.items():
             self.tunable(tunable, f"{held.label} {name}")

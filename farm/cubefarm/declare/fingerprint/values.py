@@ -214,11 +214,13 @@ class Values:
 
     def _installed_member(self, module: ModuleType, attributes: list[str], label: str) -> None:
         value: Any = module
-        if self._is_looked_into(kernels.package_of(module)) and not self.code.homes.is_users(module.__name__):
+        if self.is_looked_into(kernels.package_of(module)) and not self.code.homes.is_users(module.__name__):
             while attributes and isinstance(value, ModuleType):
                 value = getattr(value, attributes.pop(0), None)
-            if callable(value) or kernels.kernel_functions(value):
+            if kernels.can_run(value) or isinstance(value, type):
                 self.add(value, Held(label, is_stated=True))
+            elif type(value) is dict:  # a table of kernels, or a cache
+                self.add(value, Held(label, is_stated=True, has_data=False))
 
     def _installed(self, value: Any, held: Held) -> None:
         """Its package counts by version. The user's functions inside it, and kernels, count by source."""
@@ -237,9 +239,9 @@ class Values:
         self._kernels(value, held)
         for start in (value, *kernels.wrapped_functions(value)):
             is_installed = not self.code.homes.is_users(origin := kernels.package_of(start))
-            if is_installed and self._is_looked_into(origin) and not kernels.kernel_functions(value):
+            if is_installed and self.is_looked_into(origin) and not kernels.kernel_functions(value):
                 for kernel in kernels.kernels_behind(start):
-                    self._kernels(kernel, Held("kernel", is_stated=True))
+                    self.add(kernel, Held("kernel", is_stated=True, has_data=False))
 
     def _content(self, value: Any, held: Held) -> None:
         """What an installed class's object shows of itself, and the arrays in it, as in a sparse matrix."""
@@ -254,10 +256,11 @@ class Values:
     def _kernels(self, value: Any, held: Held) -> None:
         for function in kernels.kernel_functions(value):
             package = kernels.package_of(function)
-            if not self.code.homes.is_users(package) and self._is_looked_into(package):
+            may_be_cached = not held.has_data and "<locals>" in function.__qualname__  # running may have made it
+            if not self.code.homes.is_users(package) and self.is_looked_into(package) and not may_be_cached:
                 self.function(function, held.inner(function.__name__))
 
-    def _is_looked_into(self, package: str) -> bool:
+    def is_looked_into(self, package: str) -> bool:
         return package not in self._libraries and package not in OURS and not is_standard(package)
 
     def _bytecode(self, function: FunctionType, home: Home, held: Held) -> None:
