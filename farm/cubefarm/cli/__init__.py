@@ -1,5 +1,6 @@
 """The command line. Each command imports what it needs when it runs, so that the light ones start quickly."""
 
+import atexit
 import gc
 import os
 import sys
@@ -23,6 +24,7 @@ click.version_option(package_name="cubefarm", message="cubefarm %(version)s")(co
 
 def main() -> None:
     gc.set_threshold(50_000)  # the default collects so often that it takes a third of the time of reading a large file
+    atexit.register(gc.freeze)  # Python's last collections take 0.2 s once Ray is imported
     try:
         commands()
     except (BadInput, MissingToolchain) as error:
