@@ -32,7 +32,8 @@ def swept(sizes, share=1.0):
     """With the fastest variant, the default, and a share of the others."""
     seconds = {place: tiled_seconds(sizes, config) for place, (_, config) in enumerate(TILES)}
     kept, rng = {0, min(seconds, key=seconds.get)}, random.Random(str(sizes))
-    return Timings(Shape(sizes), {p: s for p, s in seconds.items() if p in kept or rng.random() < share}, seconds[0])
+    timed = {place: own for place, own in seconds.items() if place in kept or rng.random() < share}
+    return Timings(Shape(sizes), timed, seconds[0], frozenset(timed))
 
 
 def drawn(count, seed):
@@ -42,7 +43,7 @@ def drawn(count, seed):
 
 def regrets(calls, unseen):
     """Of the model, and of the nearest call's winner."""
-    model = fit(calls, TILES, range(len(TILES)))
+    model = fit(calls, TILES)
     ranker, ours, nearest = Ranker(model), [], []
     for sizes in unseen:
         seconds = swept(sizes).seconds
@@ -54,11 +55,11 @@ def regrets(calls, unseen):
 
 
 def pair(size, ratio, *categories):
-    return Timings(Shape((size,), categories), {0: 1.0, 1: ratio}, 1.0)
+    return Timings(Shape((size,), categories), {0: 1.0, 1: ratio}, 1.0, frozenset({0, 1}))
 
 
-def safe_names(calls, size, *categories, eligible=(0, 1)):
-    model = fit(calls, PAIR, eligible)
+def safe_names(calls, size, *categories):
+    model = fit(calls, PAIR)
     return [model.variants[place][0] for place in Ranker(model).rank(Shape((size,), categories)).safe]
 
 
@@ -83,9 +84,9 @@ def test_the_units_of_a_wave_are_found():
 
 def test_a_model_survives_its_file_and_the_order_of_its_calls():
     calls = [swept(sizes) for sizes in drawn(12, 3)]
-    model = fit(calls, TILES, range(len(TILES)))
+    model = fit(calls, TILES)
     assert model.forest and typed(Model, unpack(msgpack.packb(model))) == model
-    assert fit(calls[::-1], TILES, range(len(TILES))) == model
+    assert fit(calls[::-1], TILES) == model
 
 
 def test_any_parameters_and_sizes_are_learnt_from():
@@ -93,22 +94,19 @@ def test_any_parameters_and_sizes_are_learnt_from():
     variants = [(f"t{place % 3}", config) for place, config in enumerate(configs)]
     shapes = [Shape((size, 0, -1, 2**62), (f"type {size % 2}",)) for size in range(100, 124)]
     calls = [
-        Timings(shape, {0: 3.0, 1 + shape.sizes[0] % 2: 1.0, 2 - shape.sizes[0] % 2: 2.0}, 3.0) for shape in shapes
+        Timings(shape, {0: 3.0, 1 + shape.sizes[0] % 2: 1.0, 2 - shape.sizes[0] % 2: 2.0}, 3.0, {1, 2}) for shape in shapes
     ]
-    model = fit(calls, variants, range(4))
+    model = fit(calls, variants)
     with np.errstate(all="raise"):
         for parity in (0, 1):
             ranking = Ranker(model).rank(Shape((130 + parity, 0, -1, 2**62), (f"type {parity}",)))
             assert model.variants[ranking.safe[0]] == variants[1 + parity]
 
 
-def test_only_eligible_and_allowed_variants_are_offered():
+def test_only_eligible_variants_are_offered():
     calls = [pair(size, 0.5) for size in (16, 64, 256)]
     assert safe_names(calls, 100) == ["other"]
-    assert safe_names(calls, 100, eligible=[0]) == []
-    model = fit(calls, PAIR, (0, 1))
-    allowed = np.array([name == "default" for name, _ in model.variants])
-    assert [model.variants[place][0] for place in Ranker(model).rank(Shape((100,)), allowed).order] == ["default"]
+    assert safe_names([call._replace(eligible={0}) for call in calls], 100) == []
 
 
 def test_caution_grows_with_the_distance():
@@ -123,10 +121,10 @@ def test_categories_keep_calls_apart():
 
 
 def test_held_out_calls_show_whether_there_is_anything_to_learn():
-    steady = held_out_regret([pair(size, 0.5) for size in (16, 32, 64, 128)], PAIR, (0, 1))
-    assert steady == pytest.approx((0, 1, 4))
-    erratic = held_out_regret([pair(16 << step, [0.7, 1.5][step % 2]) for step in range(6)], PAIR, (0, 1))
-    assert erratic.model >= erratic.default
+    steady = held_out_regret([pair(size, 0.5) for size in (16, 32, 64, 128)], PAIR)
+    assert steady == pytest.approx((0, 1, 4, True))
+    erratic = held_out_regret([pair(16 << step, [0.7, 1.5][step % 2]) for step in range(6)], PAIR)
+    assert erratic.model >= erratic.default and not erratic.beats_default
 
 
 def sampled(ranges, limit):

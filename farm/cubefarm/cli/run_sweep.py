@@ -7,15 +7,17 @@ import time
 from collections import Counter
 from pathlib import Path
 
+from cubefarm.backends.device import Device
 from cubefarm.calls.sweep_file import read_calls
 from cubefarm.cli.progress import Progress
-from cubefarm.cli.summary import print_summary
+from cubefarm.cli.summary import print_models, print_summary
 from cubefarm.cluster.farm import Farm
 from cubefarm.declare.project import search_in
 from cubefarm.report.page import write_sweep_report
 from cubefarm.store import folder
 from cubefarm.store.cache import CACHE_NAME
 from cubefarm.sweep.driver import Driver
+from cubefarm.sweep.learning import learn
 from cubefarm.sweep.phases import Phase, phases
 from cubefarm.sweep.plan import Options, Plan
 from cubefarm.util.text import counted, duration
@@ -38,6 +40,7 @@ def run_sweep(file: Path, out: Path, options: Options, kind: str | None, address
         try:
             with Farm(kind, address, plan.sets, Settings(folders, (), *options.limits)) as farm:
                 sweep.run(farm)
+                models = learn(plan, sweep.devices(), results)
         except (KeyboardInterrupt, asyncio.CancelledError):
             print(f"Interrupted. {out / CACHE_NAME} has the finished calls; run again to go on.", file=sys.stderr)
             write_sweep_report(results, measured=bool(sweep.trials()), in_a_hurry=True)
@@ -47,6 +50,7 @@ def run_sweep(file: Path, out: Path, options: Options, kind: str | None, address
                 results.write_cache()
         write_sweep_report(results, measured=bool(sweep.trials()))
     all_chosen = print_summary(sweep.drivers, results.journal)
+    print_models(models)
     trials = sorted(sweep.trials().items())[:_MOST_NAMED_WORKERS]
     work = "".join(f"; {name} tried {counted(count, 'variant')}" for name, count in trials)
     idle = "; all was up to date" if all_chosen else ""
@@ -67,6 +71,9 @@ class _Sweep:
         for driver in self.drivers:
             total.update(driver.trials)
         return total
+
+    def devices(self) -> list[Device]:
+        return list(dict.fromkeys(device for driver in self.drivers for device in driver.queues))
 
     def run(self, farm: Farm) -> None:
         calls = self._plan.calls_on(farm.backend)

@@ -5,6 +5,7 @@ from collections import defaultdict
 
 from cubefarm.cli.tables import choices_table
 from cubefarm.store.journal import Journal
+from cubefarm.store.models import StoredModel
 from cubefarm.store.outcomes import Subject
 from cubefarm.sweep import faults
 from cubefarm.sweep.driver import Driver
@@ -29,6 +30,20 @@ def print_summary(drivers: list[Driver], journal: Journal) -> bool:
     errors |= {subject: "no device was left" for subject in finished if not finished[subject]}
     _print_errors(errors)
     return not errors
+
+
+def print_models(models: list[StoredModel]) -> None:
+    for stored in models:
+        if not (regret := stored.regret):
+            continue
+        has_siblings = sum((other.set_name, other.device) == (stored.set_name, stored.device) for other in models) > 1
+        which = f" for calls like {stored.forms[0]}" if has_siblings else ""
+        verdict = "The cache has the model." if regret.beats_default else "That is no clear gain, so it is left out."
+        print(
+            f"Model of {stored.set_name}{which} on {stored.device}\n"
+            f"  On {counted(regret.calls, 'held-out call')} its regret is {regret.model:.1%}, "
+            f"and the default's is {regret.default:.1%}. {verdict}\n"
+        )
 
 
 def _print_errors(errors: dict[Subject, str]) -> None:

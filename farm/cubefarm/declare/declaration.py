@@ -19,6 +19,7 @@ MOST_ALIGNMENT = 4096
 class Declaration:
     """The base of TunableSet. See docs/tuning.md for the options."""
 
+    allows_every_variant = False  # on any call, with no checks but a trial's: so does a Triton autotuner's author
     _binding: Binding | None
     _reaches: dict[str, Reach]
 

@@ -28,6 +28,15 @@ class Model(NamedTuple):
     forest_share: float  # of a variant's score; the neighbours have the rest
 
 
+class Regret(NamedTuple):
+    """On held-out calls, the geometric mean of a choice's time over the best that was found, less one."""
+
+    model: float
+    default: float
+    calls: int
+    beats_default: bool  # by more than chance would
+
+
 class Ranking(NamedTuple):
     """Places among a model's variants, the fastest first."""
 
@@ -46,13 +55,13 @@ class Ranker:
         self._forest = ForestScorer(model.forest, count) if model.forest else None
         self._share = model.forest_share
 
-    def rank(self, shape: Shape, allowed: np.ndarray | None = None) -> Ranking:
-        """`allowed` has a flag for each variant."""
+    def rank(self, shape: Shape, was_held_out: bool = False) -> Ranking:
+        """A call that was held out lies within the swept sizes, even if it is the smallest or the largest."""
         opinion = self._neighbours.opinion(shape)
+        if was_held_out:
+            opinion = opinion._replace(outside=0.0)
         scores = opinion.loss + UNTIMED_LOSS * opinion.untimed
         order = (-opinion.promise if self._forest else scores).argsort(kind="stable")
-        if allowed is not None:
-            order = order[allowed[order]]
         is_far = opinion.outside > FAR_OUTSIDE
         if self._forest:
             best = order[:SHORTLIST]

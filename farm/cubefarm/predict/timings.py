@@ -1,5 +1,6 @@
 """What a model learns from."""
 
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -9,12 +10,21 @@ from cubefarm.space import Config
 
 NamedConfig = tuple[str, Config]  # a variant: a tunable's name, and one of its configs
 
+_BETWEEN_ARGUMENTS = re.compile(r", (?!_)")  # and not between an array's axes
+
 
 class Shape(NamedTuple):
     """A call, as a model sees it. The shapes of one model have equally many sizes."""
 
     sizes: tuple[int, ...]  # of the arrays' axes, and the integer arguments
     categories: tuple[str, ...] = ()  # a text for each other fact, such as an argument's type and layout
+
+    @classmethod
+    def of(cls, form: str, numbers: Sequence[float]) -> "Shape":
+        """From the two halves of a `Call`."""
+        parts = [f"{place} {part}" for place, part in enumerate(_BETWEEN_ARGUMENTS.split(form))]
+        floats = [f"{place}={number}" for place, number in enumerate(numbers) if not isinstance(number, int)]
+        return cls(tuple(number for number in numbers if isinstance(number, int)), (*parts, *floats))
 
 
 class Timings(NamedTuple):
@@ -23,6 +33,7 @@ class Timings(NamedTuple):
     shape: Shape
     seconds: dict[int, float]  # by the variant's place in the list of variants
     default_seconds: float | None  # of what the call runs with no cache
+    eligible: frozenset[int]  # the variants that this call shows fit to be predicted
 
 
 class Trials(NamedTuple):

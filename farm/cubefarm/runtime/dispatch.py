@@ -36,6 +36,7 @@ class _Step:
         self.candidate = candidate
         self.is_default = candidate.source is Source.DEFAULT or op.is_default(candidate.variant, live.backend.kind)
         self.has_run = False
+        self.has_refused = False
         self._respell = None if self.is_default else live.respell  # a default is called as with no cache
         self._function = op.bound(candidate.variant)
         self.run = self._wrapped(self._function)
@@ -49,6 +50,7 @@ class _Step:
 
     def refuse_from_now_on(self, reason: str) -> None:
         self.has_run = True
+        self.has_refused = True
         self.guard = lambda args, kwargs: reason
 
     def updated_arrays(self, args: tuple, kwargs: dict[str, Any]) -> list:
@@ -64,9 +66,9 @@ class _Step:
 
 
 class Dispatch:
-    """What calls with one signature do. Once the first variant has run, `guard` and `run` are its own."""
+    """What calls with one signature do. Once the first variant in play has run, `guard` and `run` are its own."""
 
-    __slots__ = ("_candidates", "_listener", "_live", "_op", "_steps", "counter", "guard", "run")
+    __slots__ = ("_candidates", "_listener", "_live", "_op", "_passed_over", "_steps", "counter", "guard", "run")
 
     def __init__(
         self, op: Declaration, live: LiveCall, candidates: list[Candidate], counter: Counter, listener: Listener
@@ -74,6 +76,7 @@ class Dispatch:
         """The set's defaults come after the `candidates`."""
         self._op, self._live, self._candidates, self._listener = op, live, candidates, listener
         self._steps: dict[int, _Step] = {}
+        self._passed_over: list[str] = []  # why the first steps, all predicted, are no longer tried
         self.counter = counter
         self.guard: Guard | None = lambda args, kwargs: "nothing has run yet"
         self.run: Callable
@@ -81,6 +84,7 @@ class Dispatch:
     def run_in_turn(self, args: tuple, kwargs: dict[str, Any], reasons: list[str]) -> Any:
         """`reasons` are why the first variants have refused the call."""
         failures: list[tuple[_Step, Exception]] = []
+        reasons = list(self._passed_over) or reasons
         while step := self._step(len(reasons), args, kwargs):
             if (
                 reasons
@@ -95,6 +99,7 @@ class Dispatch:
                 result = step.run(*args, **kwargs) if step.has_run else self._first_run(step, args, kwargs)
             except Unsupported as refusal:
                 reasons.append(str(refusal))
+                step.has_refused = True
             except _Recovered as failure:
                 failures.append((step, failure.error))
                 reasons.append(f"it failed: {type(failure.error).__name__}")
@@ -102,12 +107,21 @@ class Dispatch:
                 for failed, error in failures:  # the call itself was fine, so they are at fault
                     failed.refuse_from_now_on(f"it failed: {type(error).__name__}")
                     self._listener.failed(failed.candidate, error)
+                self._pass_over(reasons)
                 return result
             finally:
-                if (first := self._steps[0]).has_run:
+                if (first := self._steps[len(self._passed_over)]).has_run:
                     self.run, self.guard = first.run, first.guard
         lines = "".join(f"\n  {self._steps[place].candidate.variant}: {why}" for place, why in enumerate(reasons))
         raise Unsupported(f"no tunable of {self._op.name} accepts this call:{lines}")
+
+    def _pass_over(self, reasons: list[str]) -> None:
+        """A model may favour many variants that refuse a call. Asking them each time would cost more than it wins."""
+        for place in range(len(self._passed_over), len(reasons)):
+            step = self._steps[place]
+            if step.candidate.source is not Source.PREDICTED or not step.has_refused:
+                break
+            self._passed_over = reasons[: place + 1]
 
     def _step(self, place: int, args: tuple, kwargs: dict[str, Any]) -> _Step | None:
         if place not in self._steps:

@@ -20,6 +20,8 @@ def why_missed(query: Query) -> str:
         if entry := _nearest([row for index in query.loaded.indexes(query.op) for row in index.rows], live):
             sentences.append(f"the nearest entry is {entry.call} on {entry.device}")
             sentences.append(query.problems[0] if query.problems else _difference(entry, live))
+            if query.unpredicted:
+                sentences.append(f"nothing is predicted for it, since {query.unpredicted}")
             return "; ".join(sentences)
     nothing = f"the cache has no entry for {query.op.name}" if query.loaded.cache.sets else "no cache is loaded"
     return "; ".join([*sentences, next(iter(query.problems), nothing)])

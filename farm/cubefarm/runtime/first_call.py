@@ -37,7 +37,7 @@ def new_dispatch(op: ServedSet, signature: tuple, args: tuple, kwargs: dict[str,
     elif live.obstacle and op.unwraps:  # its default calls the set again, and that call counts
         counter = Counter()
     else:
-        counter = misses.counter()
+        counter = misses.counter(predicted=bool(candidates))
         if not live.obstacle:
             misses.record(args, kwargs)
         if loaded.on_miss == "error":
@@ -125,10 +125,11 @@ class _Misses:
         self._query = query
         self._counters: dict[str, Counter] = {}  # by the reason of a refusal
 
-    def counter(self) -> Counter:
+    def counter(self, predicted: bool) -> Counter:
         query = self._query
         name = f"{query.live.call} {query.live.obstacle}"
-        return query.loaded.usage[query.op.name].misses_for(name, lambda: f"{query.live}: {why_missed(query)}")
+        usage = query.loaded.usage[query.op.name]
+        return usage.misses_for(name, lambda: f"{query.live}: {why_missed(query)}", predicted)
 
     def record(self, args: tuple, kwargs: dict[str, Any]) -> None:
         query = self._query
@@ -153,6 +154,8 @@ class _Misses:
         op, loaded = self._query.op, self._query.loaded
         if not isinstance(error, MissingToolchain):  # that is quick to find out, and other sizes may have binaries
             loaded.broken.add((op.name, candidate.variant.identity, candidate.source is Source.CALL))
+        elif candidate.source is Source.PREDICTED:  # it was not shipped for these sizes, as is to be expected
+            return
         loaded.warn(
             f"{op.name} passes over its choice {candidate.variant}, which failed here: {type(error).__name__}: {error}"
         )

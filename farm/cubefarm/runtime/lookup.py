@@ -140,10 +140,13 @@ class SetIndex:
     def candidates(self, choices: list[StoredChoice], entry: Entry, source: Source, here: Device) -> list[Candidate]:
         for change in libraries.changes(entry.libraries):
             self._warn(f"The cache was {change}. Its choices stay in use; sweep again to verify and time them.")
+        self.offer_binaries(choices)
+        return [Candidate.of(choice, entry, source, here) for choice in choices]
+
+    def offer_binaries(self, choices: Iterable[StoredChoice]) -> None:
         if self._binaries is not None:
             for choice in choices:
                 self._binaries.update(choice.binaries)
-        return [Candidate.of(choice, entry, source, here) for choice in choices]
 
     def _key_table(self, here: Device, entries: list[Entry], problems: list[str]) -> KeyTable:
         faulty = {fault for entry in entries for fault in entry.faulty}

@@ -7,6 +7,7 @@ from cubefarm.declare.declaration import Declaration
 from cubefarm.runtime import state
 from cubefarm.runtime.candidate import Candidate, Source
 from cubefarm.runtime.live_call import LiveCall
+from cubefarm.runtime.prediction import NoPrediction
 from cubefarm.runtime.state import LoadedCache
 from cubefarm.store.cache import CorruptCache
 
@@ -17,6 +18,8 @@ class Query:
     live: LiveCall
     loaded: LoadedCache
     problems: list[str] = field(default_factory=list)  # why entries for the call or its key do not apply
+    is_served: bool = False  # by an earlier resolver
+    unpredicted: str | None = None  # why nothing was predicted for it
 
 
 def by_override(query: Query) -> list[Candidate]:
@@ -32,7 +35,17 @@ def by_key(query: Query) -> list[Candidate]:
     return [found for index in query.loaded.indexes(query.op) for found in index.for_key(query.live, query.problems)]
 
 
-RESOLVERS: list[Callable[[Query], list[Candidate]]] = [by_override, by_call, by_key]
+def by_prediction(query: Query) -> list[Candidate]:
+    if query.is_served or not query.op.any_shape or not (predictor := query.loaded.predictor(query.op)):
+        return []
+    try:
+        return predictor.candidates(query.op, query.live)
+    except NoPrediction as reason:
+        query.unpredicted = str(reason)
+        return []
+
+
+RESOLVERS: list[Callable[[Query], list[Candidate]]] = [by_override, by_call, by_key, by_prediction]
 
 
 def resolve(query: Query) -> list[Candidate]:
@@ -41,6 +54,7 @@ def resolve(query: Query) -> list[Candidate]:
         return []
     found: dict[tuple, Candidate] = {}
     for resolver in RESOLVERS:
+        query.is_served = bool(found)
         try:
             offered = resolver(query)
         except CorruptCache as error:

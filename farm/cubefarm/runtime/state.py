@@ -12,6 +12,7 @@ from cubefarm.declare.tunable import Variant
 from cubefarm.errors import BadInput, TuningWarning
 from cubefarm.runtime.dispatch import Dispatch
 from cubefarm.runtime.lookup import SetIndex
+from cubefarm.runtime.prediction import Predictor
 from cubefarm.runtime.recorder import Recorder
 from cubefarm.runtime.usage import Usage
 from cubefarm.store.cache import Cache
@@ -50,6 +51,7 @@ class LoadedCache:
         self.tuning: dict[str, object] = {}  # holds the one tuning on a miss that may run
         self.tuning_attempts: dict[tuple, int] = {}
         self._indexes: weakref.WeakKeyDictionary[Declaration, SetIndex] = weakref.WeakKeyDictionary()
+        self._predictors: weakref.WeakKeyDictionary[Declaration, Predictor] = weakref.WeakKeyDictionary()
         self._binaries: dict[str, str] = {}  # of the choices handed out, by program
         self._recorder: Recorder | None = None
         self._warned: dict[str, object] = {}
@@ -60,7 +62,13 @@ class LoadedCache:
             self._indexes[op] = SetIndex(op, self.cache.rows(op.name), aliases, self._binaries, self.warn)
         return [index for index in (self._indexes.get(op), self.tuned_here.get(op)) if index]
 
+    def predictor(self, op: Declaration) -> Predictor | None:
+        if op.name not in self.cache.models or op.name not in self.cache.sets:
+            return None
+        return self._predictors.get(op) or self._predictors.setdefault(op, Predictor(self.cache, self.indexes(op)[0]))
+
     def forget_index(self, op: Declaration) -> None:
+        self._predictors.pop(op, None)
         self._indexes.pop(op, None)
 
     def shipped(self, program: str) -> Binary | None:

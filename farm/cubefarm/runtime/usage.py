@@ -17,18 +17,21 @@ class Usage:
 
     def __init__(self) -> None:
         self.hits = Counter()
-        self._misses: dict[str, tuple[Counter, Callable[[], str]]] = {}
+        self._misses: dict[tuple[str, bool], tuple[Counter, Callable[[], str]]] = {}
 
-    def misses_for(self, name: str, explain: Callable[[], str]) -> Counter:
+    def misses_for(self, name: str, explain: Callable[[], str], predicted: bool = False) -> Counter:
         """`name` is equal for misses that have one explanation."""
-        if name not in self._misses and len(self._misses) >= _MOST_REASONS:
+        if (name, predicted) not in self._misses and len(self._misses) >= _MOST_REASONS:
             name, explain = "", lambda: "other calls"
-        return self._misses.setdefault(name, (Counter(), explain))[0]
+        return self._misses.setdefault((name, predicted), (Counter(), explain))[0]
 
     def summary(self) -> dict:
         reasons: dict[str, int] = {}
-        for counter, explain in list(self._misses.values()):
+        predicted = 0
+        for (_, is_predicted), (counter, explain) in list(self._misses.items()):
+            if is_predicted:
+                predicted += counter.calls
             if counter.calls:
                 reason = explain()
                 reasons[reason] = reasons.get(reason, 0) + counter.calls
-        return {"hits": self.hits.calls, "misses": sum(reasons.values()), "reasons": reasons}
+        return {"hits": self.hits.calls, "misses": sum(reasons.values()), "predicted": predicted, "reasons": reasons}

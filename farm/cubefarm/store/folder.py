@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from cubefarm.declare.tunable import Variant
@@ -10,6 +10,7 @@ from cubefarm.errors import BadInput
 from cubefarm.store.cache import CACHE_NAME, Cache, CorruptCache, latest_entries
 from cubefarm.store.entries import Entry
 from cubefarm.store.journal import JOURNAL_NAME, Journal
+from cubefarm.store.models import StoredModel
 from cubefarm.store.outcomes import Subject
 from cubejit.files import locked
 
@@ -20,6 +21,7 @@ class Folder:
     journal: Journal
     earlier: list[Entry]  # of the cache as it was before this sweep
     earlier_binaries: dict[str, bytes]
+    models: list[StoredModel] = field(default_factory=list)
 
     @classmethod
     def read(cls, path: Path) -> "Folder":
@@ -27,7 +29,7 @@ class Folder:
         journal = Journal(path / JOURNAL_NAME)
         try:
             cache = Cache.read(path) if (path / CACHE_NAME).exists() else Cache()
-            return cls(path, journal, list(cache.entries()), cache.binaries)
+            return cls(path, journal, list(cache.entries()), cache.binaries, cache.all_models())
         except CorruptCache:
             if not journal.results:
                 raise
@@ -40,7 +42,7 @@ class Folder:
         return {(entry.call, entry.device): entry.choices[0].variant for entry in self.entries()}
 
     def write_cache(self) -> None:
-        self.journal.cache(self.earlier, self.earlier_binaries).write(self.path / CACHE_NAME)
+        self.journal.cache(self.earlier, self.earlier_binaries, self.models).write(self.path / CACHE_NAME)
 
 
 @contextmanager

@@ -17,6 +17,7 @@ from cubefarm.store import migration
 from cubefarm.store.cache import Cache
 from cubefarm.store.codec import MALFORMED, typed, unpack
 from cubefarm.store.entries import Entry
+from cubefarm.store.models import StoredModel
 from cubefarm.store.outcomes import Batch, CallResult, Outcome, Status, Subject, SweepTimes
 from cubefarm.util.files import write_whole
 
@@ -119,8 +120,13 @@ class Journal:
                 entries.append(entry)
         return entries
 
-    def cache(self, earlier: Iterable[Entry] = (), earlier_binaries: dict[str, bytes] | None = None) -> Cache:
-        return Cache.of(self.entries(earlier), (earlier_binaries or {}) | self.binaries)
+    def cache(
+        self,
+        earlier: Iterable[Entry] = (),
+        earlier_binaries: dict[str, bytes] | None = None,
+        models: Iterable[StoredModel] = (),
+    ) -> Cache:
+        return Cache.of(self.entries(earlier), (earlier_binaries or {}) | self.binaries, models)
 
     def _append(self, kind: str, fields: tuple) -> None:
         record = msgpack.packb((kind, fields))
