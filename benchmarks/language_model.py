@@ -11,6 +11,8 @@ import sys
 import time
 from collections import defaultdict
 from contextlib import contextmanager
+from functools import partial
+from itertools import cycle, islice, permutations
 from pathlib import Path
 from statistics import median
 from types import SimpleNamespace
@@ -27,6 +29,7 @@ example = SimpleNamespace(**runpy.run_path(str(Path(__file__).parents[1] / "exam
 DTYPES = {"bf16": torch.bfloat16, "f32": torch.float32}
 EAGER, UNTUNED, TUNED, COMPILED = "eager PyTorch", "cubeops, untuned", "cubeops, tuned", "torch.compile, frozen"
 MOST_RATIO, MOST_SECONDS = 1.05, 3e-6  # a call is slower if it passes both
+SECONDS_TO_WARM_UP, SECONDS_A_TURN, TURNS_A_ROUND = 0.008, 0.003, 12  # of a call by itself
 
 
 @contextmanager
@@ -80,7 +83,7 @@ def compare_models(models, cache, prompt, options):
         ("prefill", "decode"), *map(times.get, (EAGER, UNTUNED, TUNED)), strict=True
     ):
         if tuned < eager:
-            print(f"Tuning gives {(untuned - tuned) / (eager - tuned):.0%} of the time that {phase} gains.")
+            print(f"Tuning gives {(untuned - tuned) / (eager - tuned):z.0%} of the time that {phase} gains.")
 
 
 def calls_of(model, prompt):
@@ -97,36 +100,50 @@ def calls_of(model, prompt):
 
 
 def seconds_a_call(multiply, operands):
-    """The layers' weights take turns, as they do in the model."""
-    multiply(*operands[0])
+    """The median of one turn. `operands` cycles through the layers, so weights come from memory as in the model."""
+    multiply(*next(operands))  # it plans the call, while the other threads fall asleep
+    warm = time.perf_counter() + SECONDS_TO_WARM_UP
+    while time.perf_counter() < warm:
+        multiply(*next(operands))
     samples = []
-    for a, b in operands:
+    while sum(samples) < SECONDS_A_TURN:
+        a, b = next(operands)
         start = time.perf_counter()
         multiply(a, b)
         samples.append(time.perf_counter() - start)
     return median(samples)
 
 
-def compare_calls(calls, cache, rounds):
+def is_slower(ours, theirs):
+    """Turns are compared with their neighbours, since the memory's speed drifts by more than the limit."""
+    return (
+        median(one - max(MOST_RATIO * other, other + MOST_SECONDS) for one, other in zip(ours, theirs, strict=True)) > 0
+    )
+
+
+def compare_calls(calls, cache, turns):
     """Returns how many are slower with the cache."""
     ways = {"cache": (cache, cubeops.matmul), "no cache": (None, cubeops.matmul), "PyTorch": (None, torch.matmul)}
     print(f"\n{'microseconds a call':34}", *(f"{name:>9}" for name in ways), " choice")
-    slower = 0
-    for (left, right), operands in calls.items():
-        samples = defaultdict(list)
-        for _ in range(rounds):
-            for name, (loaded, multiply) in ways.items():
-                cf.load(loaded)
-                samples[name].append(seconds_a_call(multiply, operands))
-        cached, *others = best = list(map(min, samples.values()))
-        is_slower = cached > max(MOST_RATIO * min(others), min(others) + MOST_SECONDS)
-        slower += is_slower
-        cf.load(cache)
-        choice = cubeops.matmul.choice(*operands[0])
+    operands, timings = {call: cycle(layers) for call, layers in calls.items()}, defaultdict(partial(defaultdict, list))
+    for order in islice(cycle(permutations(ways)), turns):
+        for name in order:
+            loaded, multiply = ways[name]
+            cf.load(loaded)
+            for call in calls:
+                timings[call][name].append(seconds_a_call(multiply, operands[call]))
+    cf.load(cache)
+    failures = 0
+    for (left, right), layers in calls.items():
+        samples = timings[left, right]
+        faster = [name for name in ways if is_slower(samples["cache"], samples[name])]
+        failures += bool(faster)
+        choice = cubeops.matmul.choice(*layers[0])
         chosen = " ".join([choice.tunable, *map(str, choice.config.values())])
-        cells = (f"{seconds * 1e6:9.1f}" for seconds in best)
-        print(f"{f'{list(left)} @ {list(right)}':34}", *cells, f" {chosen}{'  SLOWER' if is_slower else ''}")
-    return slower
+        cells = (f"{median(seconds) * 1e6:9.1f}" for seconds in samples.values())
+        verdict = f"  SLOWER than {' and '.join(faster)}" if faster else ""
+        print(f"{f'{list(left)} @ {list(right)}':34}", *cells, f" {chosen}{verdict}")
+    return failures
 
 
 def parse_options():
@@ -139,7 +156,7 @@ def parse_options():
     add("--threads", type=int, help="for PyTorch and cubeops alike, if not all")
     add("--rounds", type=int, default=5, help="of timings")
     add("--budget", type=float, metavar="SECONDS", help="of the sweep")
-    add("--skip", nargs="+", choices=["compile", "model", "calls"], default=[], help="what not to time")
+    add("--skip", nargs="+", choices=["sweep", "compile", "model", "calls"], default=[], help="steps to leave out")
     add("--out", type=Path, default=Path("results/language_model"), help="of the sweeps, which resume")
     options = parser.parse_args()
     if options.tokens < 2 or min(options.prompt, options.rounds) < 1:
@@ -159,8 +176,10 @@ def main():
     ours = example.on_cubeops(plain)
 
     calls = options.out / f"{options.type}-{cj.threads()}" / "calls.txt"
-    example.record(ours, prompt, calls)
-    cache = example.sweep(calls, "--device=cpu", *([f"--budget={options.budget}"] if options.budget else []))
+    cache = calls.with_name("tune.msgpack")
+    if "sweep" not in options.skip:
+        example.record(ours, prompt, calls)
+        example.sweep(calls, "--device=cpu", *([f"--budget={options.budget}"] if options.budget else []))
 
     print(f"\n{options.model} in {options.type}. Threads: {cj.threads()}. Prompt: {prompt.shape[1]} tokens.")
     if "model" not in options.skip:
@@ -168,8 +187,9 @@ def main():
         if "compile" not in options.skip:
             models[COMPILED] = compiled(options.model, DTYPES[options.type])
         compare_models(models, cache, prompt, options)
-    return "calls" not in options.skip and compare_calls(calls_of(ours, prompt), cache, options.rounds) > 0
+    if "calls" not in options.skip and compare_calls(calls_of(ours, prompt), cache, TURNS_A_ROUND * options.rounds):
+        sys.exit(1)
 
 
 if __name__ == "__main__":
-    sys.exit(int(main()))
+    main()
