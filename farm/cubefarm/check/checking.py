@@ -9,18 +9,21 @@ from pathlib import Path
 
 from cubefarm.backends import backend_named
 from cubefarm.calls.parse import parse_call
+from cubefarm.calls.recorded import FOLDER_SUFFIX
 from cubefarm.check.driver import CheckDriver, CheckRow
 from cubefarm.check.revision import Revision, copy_of
 from cubefarm.cluster.farm import Farm
 from cubefarm.declare.declaration import Declaration
 from cubefarm.declare.fingerprint import libraries
 from cubefarm.declare.project import NoSuchSet, find_set, import_roots, search_in, source_files
+from cubefarm.declare.voted import VotedSet
 from cubefarm.errors import BadInput
 from cubefarm.measure.regression import CheckJob, CheckResult
 from cubefarm.measure.statistics import Result
 from cubefarm.runtime.lookup import staleness
 from cubefarm.store.cache import Cache
 from cubefarm.store.entries import Entry, StoredChoice
+from cubefarm.store.values import Values
 from cubefarm.sweep.candidates import stand_ins_of
 from cubefarm.worker.settings import Settings
 
@@ -72,6 +75,9 @@ def _with_new_versions(line: CheckRow) -> CheckRow:
 def _sets(entries: list[Entry]) -> dict[str, Declaration | str]:
     """By op; for one that is gone, why."""
     sets: dict[str, Declaration | str] = {}
+    for entry in entries:
+        if "values=" in entry.call and (values := parse_call(entry.call).values):
+            Values.holding(values).require_whole(values)
     for name in dict.fromkeys(entry.op for entry in entries):
         try:
             sets[name] = find_set(name)
@@ -97,7 +103,7 @@ def _job(entry: Entry, op: Declaration, revision: Revision | None, threshold: fl
         choices=(winner, *(choice for choice in fallbacks if _is_checked(op, choice, entry, revision))),
         default=op.defaults(entry.device.kind)[0],
         stand_ins=stand_ins_of(op, entry.device.kind),
-        threshold=threshold if revision and _base_file(entry, revision).exists() else None,
+        threshold=threshold if revision and _is_in_base(entry, op, revision) else None,
         risk=risk,
         shipped=None if revision else frozenset(program for choice in entry.choices for program in choice.binaries),
     )
@@ -123,20 +129,23 @@ def _is_checked(op: Declaration, choice: StoredChoice, entry: Entry, revision: R
     return op.has(choice.variant) or tunable.default.keys() == choice.config.keys()
 
 
-def _base_file(entry: Entry, revision: Revision) -> Path:
-    module = sys.modules[entry.op.rpartition(".")[0]]
+def _is_in_base(entry: Entry, op: Declaration, revision: Revision) -> bool:
+    if not (name := op.module if isinstance(op, VotedSet) else entry.op.rpartition(".")[0]):
+        return False  # both revisions would get the same copy of it
+    module = sys.modules[name]
     if not (file := revision.counterpart(module.__file__ or "/")):
         raise BadInput(f"{module.__name__} comes from {module.__file__}, not from this checkout: pip install -e it")
-    return file
+    return file.exists()
 
 
 def _base_folders(folders: tuple[str, ...], sets: list[Declaration], revision: Revision | None) -> tuple[str, ...]:
     if not revision:
         return ()
-    modules = source_files(sets)[0] | {Path(sys.modules[op.module].__file__ or "/") for op in sets}
+    modules = source_files(sets)[0] | {Path(sys.modules[op.module].__file__ or "/") for op in sets if op.module}
     counterparts = [path for path in map(revision.counterpart, (*folders, *import_roots(modules))) if path]
     counterparts[0].mkdir(parents=True, exist_ok=True)  # children work there
-    return tuple(dict.fromkeys(map(str, counterparts)))
+    with_values = [folder for folder in folders if any(Path(folder).glob(f"*{FOLDER_SUFFIX}"))]  # git ignores those
+    return tuple(dict.fromkeys([*map(str, counterparts), *with_values]))
 
 
 def _on_devices(

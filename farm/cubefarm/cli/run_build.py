@@ -18,7 +18,7 @@ from cubefarm.declare.project import search_in
 from cubefarm.declare.tunable import Variant
 from cubefarm.errors import BadInput
 from cubefarm.offline.building import Row, dry_runs, problems_in, variants_of
-from cubefarm.offline.dry_run import go_offline
+from cubefarm.offline.dry_run import go_offline, own_variants
 from cubefarm.store.outcomes import Status
 from cubefarm.store.prebuilt import PREBUILT_NAME
 from cubefarm.sweep.faults import without_numbers
@@ -74,8 +74,12 @@ def _work(plan: Plan, sample: int) -> list[tuple[Call, Variant]]:
                 print(f"Building {sample:,} of the {len(space):,} configs of {tunable} (--sample).", file=sys.stderr)
     if not variants:
         raise BadInput("there is nothing to build")
-    calls = dict.fromkeys(plan.calls_on(BACKEND))
-    return [(call, variant) for call in calls for variant in variants.get(call.op, ())]
+    work = []
+    for call in dict.fromkeys(plan.calls_on(BACKEND)):
+        if call.op in variants:
+            own = own_variants(call, plan.sets[call.op])
+            work += [(call, variant) for variant in (own[:sample] if own else variants[call.op])]
+    return work
 
 
 def _status(row: Row) -> str:

@@ -6,6 +6,8 @@ from collections.abc import Iterable
 from cubefarm.store.entries import Entry
 from cubefarm.util.text import aligned, duration
 
+_WIDEST_CALL = 140
+
 
 def choices_table(entries: Iterable[Entry]) -> str:
     groups = defaultdict(list)
@@ -22,10 +24,15 @@ def _table(entries: list[Entry]) -> str:
     for entry in entries:
         winner, gains = entry.choices[0], (entry.gain, entry.times_as_fast_as(entry.reference_seconds))
         figures = duration(winner.seconds), f"{winner.spread:.1%}", *(f"{gain:.2f}x" if gain else "-" for gain in gains)
-        rows.append([entry.call, *figures, str(winner.variant) + _remarks(entry)])
+        rows.append([_shortened(entry.call), *figures, str(winner.variant) + _remarks(entry)])
     if not any(entry.reference_seconds for entry in entries):
         rows = [row[:4] + row[5:] for row in rows]
     return aligned(rows, right=range(1, len(rows[0]) - 1))
+
+
+def _shortened(call: str) -> str:
+    """A recorded launch may have dozens of arguments. `show --json` has them all."""
+    return call if len(call) <= _WIDEST_CALL else f"{call[: _WIDEST_CALL - 20]} ... {call[-15:]}"
 
 
 def _remarks(entry: Entry) -> str:

@@ -16,12 +16,14 @@ from cubefarm.compilers.builds import Builds, Recipe
 from cubefarm.declare.declaration import Declaration
 from cubefarm.declare.project import find_set
 from cubefarm.declare.tunable import Variant
+from cubefarm.declare.voted import VotedSet
 from cubefarm.measure.failure import Failure, failure_of
 from cubefarm.measure.inputs import CaseId, GeneratedInputs, libraries_of
 from cubefarm.measure.recorded_inputs import RecordedInputs
 from cubefarm.measure.session import Done, Reply
 from cubefarm.store.outcomes import Status
 from cubefarm.store.prebuilt import Prebuilt
+from cubefarm.store.values import Values
 from cubefarm.worker.child_main import Child
 from cubejit import MissingToolchain, target_named
 
@@ -83,10 +85,17 @@ def go_offline(architecture: str) -> _OfflineBuilds:
     return builds
 
 
+def own_variants(call: Call, op: Declaration) -> list[Variant] | None:
+    """If the call has a space of its own."""
+    return op.variants_for(*_arguments(call, op)) if isinstance(op, VotedSet) else None
+
+
 @lru_cache(maxsize=1)
 def _arguments(call: Call, op: Declaration) -> Arguments:
     """No kernel reads the values, so they are drawn only for a set whose `inputs` may look at them."""
     host = backend_named(HOST)
+    if call.values and isinstance(op, VotedSet):
+        return Values.holding(call.values).load(call.values, HOST)[:2]
     names = [name.removesuffix(ON_HOST) for name in libraries_of(call, op, host)]
     call = replace(call, library="/".join(absent.HOST_LIBRARIES.get(name, name) for name in names))
     if call.values:

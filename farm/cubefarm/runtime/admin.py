@@ -46,9 +46,11 @@ def warmup() -> int:
     for op, index, entry, choices in _served():
         if index is state.loaded().tuned_here.get(op):  # they have run here already
             continue
-        backend = backend_named(entry.device.kind)
+        backend, call = backend_named(entry.device.kind), parse_call(entry.call)
+        if call.objects or (call.values and not op.inputs):  # only its own values are known to be safe
+            continue
         with state_kept():
-            args, kwargs = GeneratedInputs(op, backend).make(CaseId(parse_call(entry.call)), 0)
+            args, kwargs = GeneratedInputs(op, backend).make(CaseId(call), 0)
             for candidate in index.candidates(choices, entry, Source.CALL, backend.identify()):
                 token = host.thread_limit.set(candidate.threads)
                 try:

@@ -86,7 +86,8 @@ class _Revival:
 def _revived(folders: list[str], tuner: bytes, name: str, place: str, reach: Reach | None) -> KernelSet:
     triton_kernels.search_also(folders)
     found = KernelSet(pickle.loads(tuner), name, place if reach else None)
-    found._recorded_reach = reach
+    if reach:
+        found._recorded_reach, found.module = reach, ""
     return found
 
 
