@@ -68,7 +68,8 @@ def count_kernel(labels, counts, n, BLOCK: tl.constexpr):
     at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     tl.atomic_add(counts + tl.load(labels + at, at < n, 0), 1.0, at < n)
 
-counter = OwnTuner(count_kernel, count_kernel.arg_names, [triton.Config({"BLOCK": b}) for b in (64, 256)], [], ["counts"], None)
+configs = [triton.Config({"BLOCK": block}) for block in (64, 256)]
+counter = OwnTuner(count_kernel, count_kernel.arg_names, configs, [], ["counts"], None)
 n = int(sys.argv[1])
 x, total, counts = torch.arange(2.0 * n), torch.empty(1), torch.full((3,), 7.0)
 library.sums_kernel[(1,)](x, torch.full((n,), torch.nan), total, n)
@@ -143,7 +144,7 @@ def test_the_example_is_right_once_it_is_swept_and_records_its_misses(swept):
 
 
 def test_the_cache_is_checked_and_a_second_sweep_has_nothing_to_do(swept):
-    assert "up to date" in swept.sweep("--exhaustive").stdout
+    assert "up to date" in swept.sweep("--exhaustive", "--strict", status=1).stdout
     assert swept.cubefarm("check", "out").stdout.count(" ok") >= 6
 
 

@@ -1,11 +1,13 @@
 """`cubefarm sweep` and `cubefarm devices`: their options."""
 
+import sys
 from pathlib import Path
 
 import click
 
 from cubefarm.backends.arrays import library_names
 from cubefarm.cli.options import PATH, device_options, positive
+from cubefarm.store.cache import Cache
 from cubefarm.util.text import aligned
 from cubefarm.worker.settings import COMPILE_SECONDS, Settings
 
@@ -19,6 +21,7 @@ from cubefarm.worker.settings import COMPILE_SECONDS, Settings
 )
 @click.option("--retry", is_flag=True, help="Try the variants that failed again.")
 @click.option("--exhaustive", is_flag=True, help="Time every config.")
+@click.option("--strict", is_flag=True, help="Exit with 1 if any variant in OUT was wrong, crashed or timed out.")
 @click.option("--budget", type=positive, metavar="SECONDS", help="Search for this long, where most can be won.")
 @click.option("--skip", multiple=True, metavar="TUNABLE", help="Leave a tunable out. May be repeated.")
 @click.option(
@@ -44,6 +47,7 @@ def sweep(
     arrays: str | None,
     retry: bool,
     exhaustive: bool,
+    strict: bool,
     budget: float | None,
     skip: tuple[str, ...],
     timeout: float | None,
@@ -51,14 +55,18 @@ def sweep(
 ) -> None:
     """Tune the calls in FILE, and write OUT/tune.msgpack.
 
-    FILE has one call a line, such as my_module.my_set(f32[8, 64]), or is TOML. An application writes one when
-    CUBEFARM_RECORD names it. Run again, the sweep does only what is missing or stale.
+    FILE has one call a line, such as my_module.my_set(f32[8, 64]), or is TOML. `cubefarm run --record` writes
+    one, and so does an application when CUBEFARM_RECORD names it. Run again, the sweep does only what is missing or stale.
     """
     from cubefarm.cli.run_sweep import run_sweep
     from cubefarm.sweep.plan import Options
 
     options = Options(exhaustive, budget, skip, (timeout, float(compile_timeout)), retry, threads, arrays)
-    raise SystemExit(run_sweep(file, out, options, device, address))
+    status = run_sweep(file, out, options, device, address)
+    if strict and not status and any(entry.faulty for entry in Cache.read(out).entries()):
+        print("cubefarm: --strict fails the sweep, since a variant was wrong, crashed or timed out", file=sys.stderr)
+        status = 1
+    raise SystemExit(status)
 
 
 @click.command()

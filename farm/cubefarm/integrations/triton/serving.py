@@ -2,6 +2,7 @@
 
 import math
 import pickle
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import triton
@@ -149,7 +150,7 @@ class AttachedKernel:
         usage = query.loaded.usage[self.op.name]
         if is_hit:
             return usage.hits
-        return usage.misses_for(query.live.call.text, lambda: f"{query.live}: {why_missed(query)}")
+        return usage.misses_for(query.live.call.text, lambda: f"{query.live}: {why_missed(query)}", is_predicted)
 
 
 def _in_order(offered: dict[str, triton.Config], tuned: list[Variant], query: Query, swept: list[Entry]) -> list:
@@ -159,8 +160,7 @@ def _in_order(offered: dict[str, triton.Config], tuned: list[Variant], query: Qu
         return list(dict.fromkeys([*first, *offered.values()]))
     if first:
         return [*dict.fromkeys(first), *(config for config in offered.values() if config not in first)]
-    predictor: Any = None
-    predicted = (predictor and predictor.ranked_variants(query.op, query.live)) or [swept[0].choices[0].variant]
+    predicted = _predicted(query) or [entry.choices[0].variant for entry in swept]
     places = {variant.identity: place for place, variant in enumerate(predicted)}
     faulty, fingerprint = {fault for entry in swept for fault in entry.faulty}, swept[0].choices[0].fingerprint
     declared = query.op.tunables[predicted[0].tunable].space
@@ -171,6 +171,13 @@ def _in_order(offered: dict[str, triton.Config], tuned: list[Variant], query: Qu
         return bool(faulty) and variant.fault_id(fingerprint) in faulty, place, _unlikeness(variant, predicted[0])
 
     return [offered[identity] for identity in sorted(offered, key=rank)]
+
+
+def _predicted(query: Query) -> list[Variant]:
+    with suppress(CorruptCache):
+        if predictor := query.loaded.predictor(query.op):
+            return predictor.ranked_variants(query.op, query.live)
+    return []
 
 
 def _unlikeness(one: Variant, other: Variant) -> float:
