@@ -48,6 +48,10 @@ class Kernel:
         self._name = function.__name__
         self._compiled = _Compiled()
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Loaded code belongs to this process, so a pickled kernel leaves it behind."""
+        return vars(self) | {"_compiled": _Compiled()}
+
     def __call__(self, *args: Any, **kwargs: Any) -> None:
         raise TypeError(f"{self._name} is a kernel: run it with {self._name}.launch(..., cubes=...)")
 

@@ -3,6 +3,7 @@
 import sys
 from types import SimpleNamespace
 
+import cloudpickle
 import numpy as np
 import pytest
 
@@ -140,6 +141,11 @@ def test_launches_never_disagree_about_a_global(monkeypatch):
 @cj.kernel
 def copy(x: cj.Tensor, y: cj.Tensor):
     y[0] = x[0]
+
+
+def test_a_kernel_that_has_run_can_be_pickled():
+    copy.launch(np.ones(1), np.zeros(1))
+    assert cloudpickle.loads(cloudpickle.dumps(copy)).__name__ == "copy"
 
 
 def test_a_lazy_view_is_read_resolved_and_never_written():
