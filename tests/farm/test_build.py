@@ -120,3 +120,31 @@ def test_triton_variants_are_compiled_even_where_the_interpreter_is_on(project):
     assert re.search(r"BLOCK=128 ok twice \d+ 0 0 8 128\n", listed)
     assert "BLOCK=100: compile error" in listed and "power of 2" in listed
     assert re.search(r"num_warps=64: unsupported: .*threads", listed)
+    kept = [path.read_bytes() for path in project.path.glob("out/prebuilt/*")]
+    assert sum(b"\x7fELF" in content for content in kept) == 1 and len(kept) == 2  # the cubin and its metadata
+
+
+HANDED_OVER = """
+import cupy
+import cubefarm as cf
+import cubejit as cj
+
+op, source = cf.TunableSet("op", compare=lambda got, want: True), cj.Source("twice.cu", "twice")
+
+@op.tunable(space={"BLOCK": [32, 64]})
+def blocks(x, BLOCK):
+    source.launch(y := cupy.zeros_like(x), x, len(x), defines={"BLOCK": BLOCK}, grid=len(x) // BLOCK + 1, block=BLOCK)
+    return y
+"""
+
+
+@pytest.mark.slow
+def test_a_sweep_compiles_nothing_that_was_built_and_keeps_each_variants_resources(project, pretend_gpu):
+    project.write("twice.cu", KERNEL)
+    project.write("kernels.py", HANDED_OVER)
+    build(project, "kernels.op(f32[1000])", CUBEJIT_CACHE_DIR=str(project.path / "laptop"))
+    project.sweep(device="cuda", CUBEJIT_CACHE_DIR=str(project.path / "node"), **pretend_gpu)
+    assert len(list(project.path.glob("laptop/twice*.cubin"))) == 2
+    assert not list(project.path.glob("node/twice*"))
+    used = {outcome.config["BLOCK"]: outcome.resources for _, outcome in project.outcomes() if outcome.resources}
+    assert {block: each.shared_bytes for block, each in used.items()} == {32: 128, 64: 256} and used[32].registers

@@ -16,6 +16,7 @@ from cubefarm.declare.project import search_in
 from cubefarm.report.page import write_sweep_report
 from cubefarm.store import folder
 from cubefarm.store.cache import CACHE_NAME
+from cubefarm.store.prebuilt import prebuilt_in
 from cubefarm.sweep.driver import Driver
 from cubefarm.sweep.learning import learn
 from cubefarm.sweep.phases import Phase, phases
@@ -35,10 +36,11 @@ def run_sweep(file: Path, out: Path, options: Options, kind: str | None, address
     folders = tuple(dict.fromkeys([str(Path.cwd()), str(file.absolute().parent)]))
     search_in(folders)
     plan = Plan(calls, options)
+    settings = Settings(folders, (), *options.limits, prebuilt=prebuilt_in(out))
     with folder.held(out) as results:
         sweep = _Sweep(plan, results, is_local=not address)
         try:
-            with Farm(kind, address, plan.sets, Settings(folders, (), *options.limits)) as farm:
+            with Farm(kind, address, plan.sets, settings) as farm:
                 sweep.run(farm)
                 models = learn(plan, sweep.devices(), results)
         except (KeyboardInterrupt, asyncio.CancelledError):

@@ -31,7 +31,7 @@ class TritonRecipe(NamedTuple):
         try:
             import_module("triton").compile(*pickle.loads(self.request))
         except Exception as error:
-            raise CompileError("\n".join(map(str, filter(None, [error, error.__cause__])))) from None
+            raise _compile_error(error) from None
 
 
 class TritonCompiler(Compiler):
@@ -85,9 +85,11 @@ class TritonCompiler(Compiler):
         triton_offline.go_offline(target, report)
         self.divert(builds)
 
-    def classify(self, error: BaseException) -> Unsupported | None:
+    def classify(self, error: BaseException) -> Unsupported | CompileError | None:
         if isinstance(error, sys.modules["triton"].OutOfResources):
             return Unsupported(str(error))
+        if isinstance(error, (sys.modules["triton"].CompilationError, sys.modules["triton.runtime.errors"].PTXASError)):
+            return _compile_error(error)
         if isinstance(error, RuntimeError) and str(error).startswith("0 active drivers"):
             return Unsupported("Triton finds no GPU: sweep where there is one, or set TRITON_INTERPRET=1")
         return None
@@ -106,6 +108,10 @@ def _recipe(source: Any, target: Any, options: Any) -> TritonRecipe | None:
         request = pickled((source, target, options), reduce_kernel)[0]
         return TritonRecipe(digest_of(repr((source.hash(), target, options)).encode()), request, own_folders())
     return None
+
+
+def _compile_error(error: BaseException) -> CompileError:
+    return CompileError("\n".join(map(str, filter(None, [error, error.__cause__]))))
 
 
 def _binary_in(path: Path) -> Binary:

@@ -31,6 +31,7 @@ from cubefarm.measure.sampling import Timing
 from cubefarm.measure.solution import is_pure_output
 from cubefarm.measure.voted_case import VotedCase
 from cubefarm.store.cache import packed_binary
+from cubejit.program import Resources
 
 _LONG_RUN = 2e-3
 _LEAST_SECONDS = 1e-9
@@ -68,6 +69,7 @@ class CallInfo(NamedTuple):
 class Trial(NamedTuple):
     timing: Timing
     wall_seconds: float  # of a run that reports its own time; else 0
+    resources: Resources | None = None
 
 
 class Verified(NamedTuple):
@@ -163,18 +165,19 @@ class Bench:
         with self.builds.tracing() as trace:
             checked = case.check(self._limited(function))
         case.timed.add(variant.identity)
+        resources = None if self.backend.runs_on_cores else trace.resources()
         if checked.reported_seconds is not None:
             first = max(checked.reported_seconds, _LEAST_SECONDS)
             if checked.seconds > sampling.SLOW_RUN:
-                return Trial(Timing(first, 0.0), checked.seconds)
-            return Trial(sampling.trial(partial(self._sample, function, case), first, best), checked.seconds)
+                return Trial(Timing(first, 0.0), checked.seconds, resources)
+            return Trial(sampling.trial(partial(self._sample, function, case), first, best), checked.seconds, resources)
         if trace.loaded_at and self.backend.runs_on_cores:
             # From its last new launch on, the checked run had nothing to warm up, and so can stand for a long one.
             seconds = checked.seconds - (trace.loaded_at - start)
             if seconds > _LONG_RUN and sampling.is_clear_loser([seconds], best):
                 return Trial(Timing(seconds, 0.0), 0.0)
         case.operands.warm_up(self._limited(function))
-        return Trial(sampling.trial(partial(self._sample, function, case), checked.seconds, best), 0.0)
+        return Trial(sampling.trial(partial(self._sample, function, case), checked.seconds, best), 0.0, resources)
 
     def rank(
         self, case_id: CaseId, variants: list[Variant], incumbent: int | None, expected: float, allowed: float

@@ -45,13 +45,15 @@ class Trials:
         streak = job.call.text, variant.tunable
         context = shared.about(variant, confirms=self._wrong_in_a_row[streak] < _CONFIRMATIONS)
         try:
-            (seconds, spread), wall_seconds = await self._session.run(context, Bench.trial, variant, best)
+            trial = await self._session.run(context, Bench.trial, variant, best)
             traps = [check for tunable, check in job.traps if tunable == variant.tunable]
             if traps:
                 known_error = (await self._session.run(context, Bench.verify, variant)).known_error
                 for check in traps:
                     await run_check(self._session, context, check, variant, known_error)
-            outcome = Outcome(*variant, Status.OK, seconds, spread, wall_seconds=wall_seconds)
+            outcome = Outcome(
+                *variant, Status.OK, *trial.timing, wall_seconds=trial.wall_seconds, resources=trial.resources
+            )
             del self._wrong_in_a_row[streak]
         except Failure as failure:
             if failure.status is Status.WRONG:

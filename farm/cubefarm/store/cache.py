@@ -52,7 +52,7 @@ class Row(NamedTuple):
 
 def packed_binary(binary: Binary) -> tuple[str, bytes]:
     """Its digest and its stored form."""
-    content = msgpack.packb([binary.image, binary.symbol])
+    content = msgpack.packb([binary.image, binary.symbol, *binary.unlisted])
     return digest_of(content), content
 
 
@@ -115,8 +115,9 @@ class Cache:
 
     def binary(self, digest: str) -> Binary:
         with decoding(self.name):
-            image, symbol = typed(tuple[bytes, str], unpack(self.binaries[digest]))
-        return Binary(image, symbol, "")
+            fields = unpack(self.binaries[digest])
+            image, symbol = typed(tuple[bytes, str], fields[:2])
+            return Binary(image, symbol, "", typed(tuple[tuple[str, str], ...], fields[2:]))
 
     @classmethod
     def read(cls, path: str | os.PathLike) -> "Cache":
