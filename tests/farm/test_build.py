@@ -120,8 +120,9 @@ def test_triton_variants_are_compiled_even_where_the_interpreter_is_on(project):
     assert re.search(r"BLOCK=128 ok twice \d+ 0 0 8 128\n", listed)
     assert "BLOCK=100: compile error" in listed and "power of 2" in listed
     assert re.search(r"num_warps=64: unsupported: .*threads", listed)
-    kept = [path.read_bytes() for path in project.path.glob("out/prebuilt/*")]
-    assert sum(b"\x7fELF" in content for content in kept) == 1 and len(kept) == 2  # the cubin and its metadata
+    project.edit("kernels.py", ', {"BLOCK": 100}, {"BLOCK": 128, "num_warps": 64}', "")
+    assert "BLOCK=128 ok twice" in build(project, "kernels.op(f32[1000])", TRITON_CACHE_DIR=str(project.path / "node"))
+    assert list(project.path.glob("t/*/*.ptx")) and not list(project.path.glob("node/*/*.ptx"))
 
 
 HANDED_OVER = """

@@ -39,12 +39,12 @@ def run_build(file: Path, architecture: str, out: Path, skip: tuple[str, ...], s
     search_in(folders)
     work = _work(Plan(calls, Options(skip=skip)), sample)
     (prebuilt := out.absolute() / PREBUILT_NAME).mkdir(parents=True, exist_ok=True)
-    settings = Settings(folders, compile_timeout=limit)
+    settings = Settings(folders, compile_timeout=limit, prebuilt=str(prebuilt))
     console = Console(stderr=True)
     try:
         with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
             bar = progress.add_task(f"Building for {architecture}", total=len(work))
-            rows = asyncio.run(dry_runs(work, architecture, prebuilt, settings, lambda: progress.advance(bar)))
+            rows = asyncio.run(dry_runs(work, architecture, settings, lambda: progress.advance(bar)))
     except KeyboardInterrupt:
         print(f"Interrupted. {prebuilt} has the finished binaries; run again to go on.", file=sys.stderr)
         return INTERRUPTED

@@ -10,7 +10,7 @@ from cubefarm.calls.keys import stable_text
 from cubefarm.declare import snapshot
 from cubefarm.declare.binding import Binding
 from cubefarm.declare.fingerprint.result import Reach
-from cubefarm.declare.tunable import SpaceDescription, Tunable, Variant, refuse_options
+from cubefarm.declare.tunable import Predicates, SpaceDescription, Tunable, Variant, refuse_options
 from cubejit import Unsupported
 
 MOST_ALIGNMENT = 4096
@@ -62,7 +62,7 @@ class Declaration:
         *,
         name: str | None = None,
         space: SpaceDescription | None = None,
-        where: Callable[..., Any] | None = None,
+        where: Predicates | None = None,
         default: Mapping[str, Any] | None = None,
         device: str | None = None,
         depends: Sequence = (),

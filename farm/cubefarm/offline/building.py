@@ -41,9 +41,10 @@ def variants_of(candidates: Candidates, most: int) -> list[Variant]:
 
 
 async def dry_runs(
-    work: list[tuple[Call, Variant]], architecture: str, prebuilt: Path, settings: Settings, on_done: Callable[[], None]
+    work: list[tuple[Call, Variant]], architecture: str, settings: Settings, on_done: Callable[[], None]
 ) -> list[Row]:
-    """In the order of `work`."""
+    """In the order of `work`. The binaries go to the settings' `prebuilt` folder."""
+    prebuilt = Path(str(settings.prebuilt))
     count = min(host.available_threads(), len(work))
     allocation = Allocation(HOST, tuple(os.sched_getaffinity(0)), (), machine.memory_share(count))
     of_compilers = [name for compiler in imported_compilers() for name in compiler.preload]
