@@ -56,7 +56,8 @@ def sweep(
     """Tune the calls in FILE, and write OUT/tune.msgpack.
 
     FILE has one call a line, such as my_module.my_set(f32[8, 64]), or is TOML. `cubefarm run --record` writes
-    one, and so does an application when CUBEFARM_RECORD names it. Run again, the sweep does only what is missing or stale.
+    one, and so does an application when CUBEFARM_RECORD names it. Run again, the sweep does only what is missing or
+    stale.
     """
     from cubefarm.cli.run_sweep import run_sweep
     from cubefarm.sweep.plan import Options

@@ -146,6 +146,9 @@ class Bench:
 
     # Voting
 
+    def is_voted(self, case_id: CaseId) -> bool:
+        return isinstance(self._find(case_id.call)[0], VotedSet)
+
     def survey(self, case_id: CaseId) -> tuple[list[Variant], list[str]]:
         """The call's own space, and the names of its buffers."""
         case = self._voted(case_id)

@@ -1,6 +1,7 @@
 """One device: it takes jobs and returns replies."""
 
 import os
+from contextlib import suppress
 import secrets
 from contextlib import suppress
 
@@ -9,6 +10,7 @@ import psutil
 from cubefarm.backends import backend_named
 from cubefarm.backends.cpu.thread_use import POOL_SIZES
 from cubefarm.backends.device import Device
+from cubefarm.measure.bench import Bench
 from cubefarm.measure.failure import Failure
 from cubefarm.measure.final import run_final
 from cubefarm.measure.inputs import CaseId
@@ -91,7 +93,13 @@ class DeviceWorker:
 
     async def _check(self, job: CheckJob) -> CheckResult:
         base = Supervisor(self._allocation, self._settings._replace(folders=self._settings.base_folders), self._build)
-        return await examine(job, self._context(CaseId(job.call, draw=2), job, None), self._session, base)
+        context = self._context(CaseId(job.call, draw=2), job, None)
+        with suppress(Failure):  # the check meets the same failure, and reports it
+            if job.call.values and await self._session.run(context, Bench.is_voted):
+                vote = await hold_vote(self._session, context)
+                context.case = context.case._replace(uncompared=vote.uncompared)
+                context.stand_ins = [vote.speaker] if vote.speaker else context.stand_ins
+        return await examine(job, context, self._session, base)
 
     def _context(self, case: CaseId, job: SweepJob | CheckJob, run_seconds: float | None) -> RequestContext:
         if timeout := self._settings.timeout:
