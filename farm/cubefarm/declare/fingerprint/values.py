@@ -140,7 +140,8 @@ class Values:
         is_users = self.code.homes.is_users(kernels.package_of(value))
         if not held.has_data:
             self._undescribed(held)
-            if isinstance(value, (FunctionType, type)) and "<locals>" in value.__qualname__:
+            code = [value] if isinstance(value, (FunctionType, type)) else kernels.kernel_functions(value)
+            if any("<locals>" in each.__qualname__ for each in code):
                 return  # running may have made it
         if isinstance(value, CONTAINERS):
             self._container(value, held if type(value) in CONTAINERS else held._replace(has_data=False))
@@ -256,8 +257,7 @@ class Values:
     def _kernels(self, value: Any, held: Held) -> None:
         for function in kernels.kernel_functions(value):
             package = kernels.package_of(function)
-            may_be_cached = not held.has_data and "<locals>" in function.__qualname__  # running may have made it
-            if not self.code.homes.is_users(package) and self.is_looked_into(package) and not may_be_cached:
+            if not self.code.homes.is_users(package) and self.is_looked_into(package):
                 self.function(function, held.inner(function.__name__))
 
     def is_looked_into(self, package: str) -> bool:
