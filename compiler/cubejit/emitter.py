@@ -21,6 +21,8 @@ typedef u8 e4m3, e5m2, e8m0, e3m2, e2m3, e2m1, e2m1x2; struct c64 { f32 parts[2]
 
 
 class Emitter(ABC):
+    """Prints one traced kernel as a `Program`. Each target's dialect is a subclass."""
+
     macros: str  # INLINE, LANES, COPY_BITS, FLOAT_INF and FLOAT_NAN
     options: tuple[str, ...]
 

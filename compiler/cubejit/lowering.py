@@ -35,8 +35,11 @@ class Op(NamedTuple):
 
     @property
     def architectures(self) -> str:
-        first, last = (f"sm_{sm}{'a' * self.is_specific}" for sm in (self.lowest_sm, self.highest_sm))
-        return first if first == last else f"{first} to {last}" if self.highest_sm else f"{first} or later"
+        suffix = "a" if self.is_specific else ""
+        first, last = f"sm_{self.lowest_sm}{suffix}", f"sm_{self.highest_sm}{suffix}"
+        if first == last:
+            return first
+        return f"{first} to {last}" if self.highest_sm else f"{first} or later"
 
 
 def portable(name: str, template: str, support: str = "", **options: Any) -> Op:

@@ -149,6 +149,8 @@ def _kind_of(annotation: Any) -> Kind:
 
 
 class Parameters:
+    """A kernel's parameters, sorted into its tensors and the others, each of which has a `Kind`."""
+
     def __init__(self, function: Callable) -> None:
         self._name, self.tensors, self.others = function.__name__, list[str](), dict[str, Kind]()
         self.maps = set[str]()  # those of the tensors that are tensor maps
@@ -164,8 +166,10 @@ class Parameters:
                 annotation = eval(annotation, function.__globals__) if isinstance(annotation, str) else annotation
                 if annotation in (Tensor, TensorMap, Tensor | None, TensorMap | None):
                     self.tensors.append(name)
-                    self.maps.update([name] if annotation in (TensorMap, TensorMap | None) else [])
-                    self.optional.update([] if annotation in (Tensor, TensorMap) else [name])
+                    if annotation in (TensorMap, TensorMap | None):
+                        self.maps.add(name)
+                    if annotation not in (Tensor, TensorMap):
+                        self.optional.add(name)
                 else:
                     self.others[name] = _kind_of(annotation)
             except (TypeError, NameError) as error:

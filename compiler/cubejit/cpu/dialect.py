@@ -64,6 +64,7 @@ template <class T> struct __attribute__((packed)) Unaligned { T value; };
         return "\n".join([sizes, cube(constants, variables, body), runtime_source("cpu", "kernel"), self._entry()])
 
     def _units_in_order(self, constants: str, variables: str, body: str) -> str:
+        reference = "&" if math.prod(self.kernel.units) == 1 else ""
         return f"""\
 INLINE void run_unit({_UNIT_PARAMETERS}) {{
 {constants}
@@ -72,7 +73,7 @@ INLINE void run_unit({_UNIT_PARAMETERS}) {{
 }}
 const i64 SCRATCH_BYTES = SHARED_BYTES;
 INLINE void run_cube(const Arguments& given, i64 cube, char* scratch) {{
-    const auto{"&" * (math.prod(self.kernel.units) == 1)} arguments = given;  // a store cannot change a copy
+    const auto{reference} arguments = given;  // a store cannot change a copy
     for (i64 unit = 0; unit < UNITS; unit++) run_unit(arguments, cube, unit, scratch);
 }}"""
 

@@ -54,7 +54,8 @@ template <class T> struct Plain<T&> { typedef T type; };
     def loop_head(self, body: Block) -> str:
         # A loop around tensor cores or asynchronous copies is scheduled by hand. Unrolled, it is only slow to compile.
         is_pipelined = any(each.op.is_volatile_ptx for each in body.operations())
-        return '_Pragma("unroll 1") ' * is_pipelined + super().loop_head(body)
+        head = super().loop_head(body)
+        return f'_Pragma("unroll 1") {head}' if is_pipelined else head
 
     def functions(self, constants: str, variables: str, body: str) -> str:
         kernel, (variables, body) = self.kernel, self._split_lines(variables, body)

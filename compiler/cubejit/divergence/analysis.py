@@ -17,6 +17,8 @@ class Spread(IntEnum):
 
 
 class Divergence:
+    """Finds how far each value of a traced kernel may differ among the units of a plane."""
+
     def __init__(self, kernel: Builder) -> None:
         self._kernel, self._spreads = kernel, _spreads_of_positions(*kernel.units)
         self._awaited = set[str]()  # the labels to which only some units have jumped
@@ -44,7 +46,8 @@ class Divergence:
                     self._walk(statement, is_split)
                 case Loop(body):
                     known = None
-                    while known != (known := (dict(self._spreads), set(self._awaited))):
+                    while known != (self._spreads, self._awaited):
+                        known = dict(self._spreads), set(self._awaited)
                         self._walk(body, is_split)
                 case Jump(label) if is_split:
                     self._awaited.add(label.name)

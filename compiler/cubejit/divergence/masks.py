@@ -37,7 +37,8 @@ def _replace_jumps(kernel: Builder, block: Block, goal: Value, labels: list[Labe
     """
 
     def code(label: Label) -> Value:
-        labels.extend([label] * (label not in labels))
+        if label not in labels:
+            labels.append(label)
         return u32(1 + labels.index(label))
 
     def branch_on_goal(parent: Block) -> If:

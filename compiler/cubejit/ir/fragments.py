@@ -60,9 +60,9 @@ class _Lifetimes:
                 case Block():
                     live = self.live_before(statement, live)
                 case Loop(body):
-                    live = set()
-                    while live != (live := self.live_before(body, live)):
-                        pass
+                    at_end, live = set[str](), self.live_before(body, set())
+                    while live != at_end:
+                        at_end, live = live, self.live_before(body, live)
                 case Label():
                     self._at_labels[statement] = live
                 case Jump(label):

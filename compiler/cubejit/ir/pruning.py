@@ -21,7 +21,8 @@ def _stays(statement: Statement, used: set[str]) -> bool:
             if op.is_pure and result is not None and result.name not in used:
                 return False
             used.update((each.offset if isinstance(each, Address) else each).name for each in operands)
-            used.update([] if result is None else [result.name])
+            if result is not None:
+                used.add(result.name)
             if model := fields.get("model"):
                 _prune(model, used)
         case Assign(target, source):
