@@ -53,7 +53,7 @@ def report_need(program: Program) -> None:
 
 
 def offline_architecture() -> str | None:
-    return current and current.offline
+    return current.offline if current else None
 
 
 def may_simulate() -> bool:

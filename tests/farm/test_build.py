@@ -1,9 +1,12 @@
 """`cubefarm build`, which needs neither a GPU nor CuPy."""
 
 import re
+import sys
 from importlib.util import find_spec
 
 import pytest
+
+needs_triton = pytest.mark.skipif(not (find_spec("torch") and find_spec("triton")), reason="needs PyTorch and Triton")
 
 KERNEL = """
 __global__ void twice(float* y, const float* x, int n) {
@@ -84,6 +87,7 @@ def test_mistakes_in_a_launch_are_found(sets):
         assert re.search(finding, listed), listed
 
 
+@pytest.mark.slow
 def test_a_large_space_is_sampled_and_a_bad_architecture_is_refused(sets):
     sets.edit("sets.py", "[64, 96, 2048]", "range(1, 1025)")
     listed = build(sets, "sets.good(f32[1000])", "--sample", "2", "--skip", "language")
@@ -113,7 +117,7 @@ def blocks(x, **config):
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(not (find_spec("torch") and find_spec("triton")), reason="needs PyTorch and Triton")
+@needs_triton
 def test_triton_variants_are_compiled_even_where_the_interpreter_is_on(project):
     project.write("kernels.py", TRITON)
     listed = build(project, "kernels.op(f32[1000])", TRITON_INTERPRET="1", TRITON_CACHE_DIR=str(project.path / "t"))
@@ -149,3 +153,28 @@ def test_a_sweep_compiles_nothing_that_was_built_and_keeps_each_variants_resourc
     assert not list(project.path.glob("node/twice*"))
     used = {outcome.config["BLOCK"]: outcome.resources for _, outcome in project.outcomes() if outcome.resources}
     assert {block: each.shared_bytes for block, each in used.items()} == {32: 128, 64: 256} and used[32].registers
+
+
+PROGRAM = """
+import torch, triton, triton.language as tl
+
+def halved(configs, arguments, **keywords):
+    return [triton.Config({"BLOCK": config.kwargs["BLOCK"] // 2}) for config in configs]
+
+@triton.autotune([triton.Config({"BLOCK": b}) for b in (128, 512)], ["n"], {"early_config_prune": halved})
+@triton.jit
+def twice(y, x, n, BLOCK: tl.constexpr):
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(y + at, 2 * tl.load(x + at, at < n), at < n)
+
+twice[lambda meta: (triton.cdiv(1000, meta["BLOCK"]),)](torch.empty(1000), torch.ones(1000), 1000)
+"""
+
+
+@pytest.mark.slow
+@needs_triton
+def test_the_configs_that_a_recorded_kernels_pruner_gives_are_built(project):
+    project.write("train.py", PROGRAM)
+    project.cubefarm("run", "--record", "calls.txt", "--", sys.executable, "train.py", TRITON_INTERPRET="1")
+    listed = build(project, (project.path / "calls.txt").read_text())
+    assert re.findall(r"BLOCK=(\d+) .*ok twice \d+ 0 0 (\d+) 128\n", listed) == [("64", "16"), ("256", "4")]

@@ -94,7 +94,9 @@ class Tunable:
     ) -> None:
         self.function, self.name, self.device, self.depends = function, name, device, tuple(depends)
         self.plans, self.exact = plans, exact
-        self._where = list(where) if isinstance(where, (list, tuple)) else [where] if where else []
+        self._where: list[Any] = []
+        if where:
+            self._where = list(where) if isinstance(where, (list, tuple)) else [where]
         self._default = dict(default or {})
         self._described: dict[str, Sequence] | list[Mapping[str, Any]]
         if isinstance(space, Mapping):

@@ -33,8 +33,8 @@ async def hold_vote(
                 disagreements = await session.run(own, Bench.ballot, variant, [able[leader] for leader in asked])
             vote.cast(variant.identity, len(buffers), disagreements)
         except Failure as failure:
-            costs = {"cost": own.device_seconds, "build_cost": own.build_seconds}
-            failed.append(Outcome(*variant, failure.status, message=failure.message)._replace(**costs))
+            outcome = Outcome(*variant, failure.status, message=failure.message)
+            failed.append(outcome._replace(cost=own.device_seconds, build_cost=own.build_seconds))
 
     listed = list(able.values())
     waiting = [listed[place] for place in most_varied_first([variant.config for variant in listed])]
