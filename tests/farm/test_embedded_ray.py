@@ -41,12 +41,13 @@ def test_a_limit_that_ray_cannot_start_under_is_named(project, limit):
     [
         ("del node.Node.start_api_server", "cannot be made to query no cloud's metadata address"),
         ("services.RAYLET_EXECUTABLE = os.path.abspath('raylet')", "cannot start: its raylet ended (status 3)"),
+        ("sys.executable = '/bin/false'", "Ray's workers cannot start: status 1"),
     ],
 )
 def test_a_ray_that_is_unfit_or_dies_is_refused_with_the_cause(project, change, message):
     project.write("raylet", "#!/bin/sh\nexit 3")
     (project.path / "raylet").chmod(0o755)
-    project.write("ops.py", f"import os\nfrom ray._private import node, services\n{change}\n{OPS}")
+    project.write("ops.py", f"import os, sys\nfrom ray._private import node, services\n{change}\n{OPS}")
     result = project.run(*SWEEP, status=2)
     assert message in result.stderr
     assert "Traceback" not in result.stderr
@@ -97,7 +98,7 @@ def test_a_sweep_names_no_address_but_loopback(project, version, ops_import_ray)
         project.environment["PYTHONPATH"] = str(OLDEST_RAY)
     if ops_import_ray:
         project.write("ops.py", f"import ray\n{OPS}")
-    trace = "strace --follow-forks --seccomp-bpf --trace=bind,listen,connect,sendto,execve --output=trace"
+    trace = "strace -f -s 300 --seccomp-bpf --trace=bind,listen,connect,sendto,execve --output=trace"
     project.run(*isolated, "sh", "-c", f'ip link set lo up; {trace} "$@"', "sh", *SWEEP)
 
     assert list(project.entries()) == ["ops.double(f32[8])"]
@@ -113,5 +114,5 @@ def test_a_sweep_names_no_address_but_loopback(project, version, ops_import_ray)
     assert addresses
     assert addresses <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
     assert "htons(53)" not in calls
-    assert not re.search(r'execve\("[^"]*/python[\d.]*", .*(dashboard|agent)', calls)
+    assert not re.search(r'execve\("[^"]*/python[\d.]*", .*/(dashboard|agent)/', calls)
     assert (f'execve("{OLDEST_RAY}/ray/core' in calls) == (version == "oldest")
