@@ -81,6 +81,7 @@ def test_a_users_module_is_swept_on_three_hosts_through_a_cut_link(project):
         "SSH_USER": "root",
     }.items():
         project.edit("checkout/cluster.yaml", placeholder, value)
+    project.write("log", "")
     project.write("mine/ops.py", OPS)
     project.write("mine/helper.py", "PAUSE = 0.1")
     project.write(
