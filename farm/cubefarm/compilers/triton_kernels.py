@@ -86,12 +86,13 @@ def importable_as(kernel: Any) -> Global | None:
 
 def own_folders() -> list[str]:
     """Those on `sys.path` that another process of this Python may lack, such as the script's."""
-    folders = map(os.path.abspath, sys.path)
-    return [folder for folder in folders if not folder.startswith((f"{sys.prefix}/lib", f"{sys.base_prefix}/lib"))]
+    return [folder for folder in map(os.path.abspath, sys.path) if not _is_pythons(folder)]
 
 
 def search_also(folders: Iterable[str]) -> None:
-    sys.path += [folder for folder in folders if folder not in sys.path and os.path.isdir(folder)]
+    """After this process's own folders but, as for a script, before what is installed."""
+    place = next((place for place, folder in enumerate(sys.path) if _is_pythons(folder)), len(sys.path))
+    sys.path[place:place] = [folder for folder in folders if folder not in sys.path and os.path.isdir(folder)]
 
 
 def jit_options(kernel: Any) -> dict[str, Any]:
@@ -123,6 +124,10 @@ def reduce_kernel(value: Any) -> Any:
         state = {name: part for name, part in vars(value).items() if name not in _LEFT_BY_LAUNCHES}
         return object.__new__, (type(value),), state | {"cache": {}, "restore_copies": {}}
     return NotImplemented
+
+
+def _is_pythons(folder: str) -> bool:
+    return folder.startswith((f"{sys.prefix}/lib", f"{sys.base_prefix}/lib"))
 
 
 def _jit_again(decorator: Callable, function: Any, options: dict[str, Any], lines: list[str], first_line: int) -> Any:
