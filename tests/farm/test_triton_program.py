@@ -145,7 +145,7 @@ def test_the_example_is_right_once_it_is_swept_and_records_its_misses(swept):
 
 def test_the_cache_is_checked_and_a_second_sweep_has_nothing_to_do(swept):
     assert "up to date" in swept.sweep("--exhaustive", "--strict", status=1).stdout
-    assert swept.cubefarm("check", "out").stdout.count(" ok") >= 6
+    assert "Passed: 6 ok" in swept.cubefarm("check", "out").stdout
 
 
 def test_a_swept_program_needs_neither_tritons_compiler_nor_gcc(project):
