@@ -39,7 +39,10 @@ def key(hidden, w1, w2, topk_weights, topk_ids, out):
     return hidden.dtype, cf.anchor(len(hidden)), w1.shape, topk_ids.shape[1]
 
 
-fused_experts = cf.TunableSet("fused_experts", key=key, reference=reference, inputs=inputs, arrays="torch")
+# Each variant is right on any number of tokens, so a model may choose where no key was swept.
+fused_experts = cf.TunableSet(
+    "fused_experts", key=key, reference=reference, inputs=inputs, arrays="torch", any_shape=True
+)
 grouped_cpp = cj.Source("grouped.cpp", "grouped_product", options=["-fopenmp-simd"])
 
 

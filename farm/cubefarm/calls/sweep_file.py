@@ -1,4 +1,4 @@
-"""Reads a sweep file: one call a line, or TOML whose lists multiply."""
+"""Reads a sweep file: one call a line, or TOML whose lists multiply and whose ranges the sweep picks from."""
 
 import ast
 import itertools
@@ -12,8 +12,10 @@ from typing import Any, NamedTuple
 
 from cubefarm.calls.layout import ArraySpec
 from cubefarm.calls.parse import MAX_LENGTH, parse_call, parse_value, require_short, syntax_of
+from cubefarm.calls.ranged import DEFAULT_SIZES, MAX_SIZES, RangedCall, is_range, parse_range
 from cubefarm.calls.spec import Call, DTypeSpec
 from cubefarm.errors import BadInput, at, nearest
+from cubefarm.predict.ranges import next_sizes
 from cubefarm.util.files import MAX_TEXT_BYTES, read_text
 
 MAX_CALLS = 100_000
@@ -25,17 +27,35 @@ class _Table(NamedTuple):
     place: str
     template: str
     axes: list[list[dict[str, Any]]]
+    ranges: dict[str, range]
+    limit: int  # of the calls to time from the ranges, for each combination of the axes
+
+
+class SweepFile(NamedTuple):
+    calls: list[tuple[str, Call]]  # each distinct one after its file and line, with the first sizes of each range
+    ranged: list[RangedCall]
 
 
 def read_calls(path: Path) -> list[tuple[str, Call]]:
-    """Each distinct call, after its file and line."""
+    return read_sweep_file(path).calls
+
+
+def read_sweep_file(path: Path) -> SweepFile:
     if path.suffix == ".py":
         raise BadInput(f"{path} is a program: {_HOW.format(path)}")
     if path.name.endswith(")") and not os.path.exists(path):
         raise BadInput(f"{path} is not a file: {_HOW.format('app.py')}")
     found: dict[str, tuple[str, Call]] = {}
     characters = 0
-    for place, call in (_toml_calls if path.suffix.lower() == ".toml" else _line_calls)(path, read_text(path)):
+    calls: Iterator[tuple[str, Call]]
+    ranged: list[RangedCall] = []
+    if path.suffix.lower() == ".toml":
+        tables = _few_tables(path, read_text(path))
+        ranged = [each for table in tables if table.ranges for each in _combinations(table)]
+        calls = itertools.chain.from_iterable(map(_table_calls, tables))
+    else:
+        calls = _line_calls(path, read_text(path))
+    for place, call in calls:
         found.setdefault(text := str(call), (place, call))
         characters += len(text)
         if len(text) > MAX_LENGTH:
@@ -43,7 +63,7 @@ def read_calls(path: Path) -> list[tuple[str, Call]]:
         _require_few(len(found), characters, place)
     if not found:
         raise BadInput(f"{path} has no calls")
-    return list(found.values())
+    return SweepFile(list(found.values()), ranged)
 
 
 def _line_calls(path: Path, text: str) -> Iterator[tuple[str, Call]]:
@@ -59,16 +79,29 @@ def _line_calls(path: Path, text: str) -> Iterator[tuple[str, Call]]:
         yield f"{path}:{number}", call
 
 
-def _toml_calls(path: Path, text: str) -> Iterator[tuple[str, Call]]:
-    tables, count, characters = list(_tables(path, text)), 0, 0
-    for table in tables:  # before any is multiplied out
-        size = math.prod(map(len, table.axes))
-        _require_few(count := count + size, characters := characters + size * len(table.template), table.place)
-    for place, template, axes in tables:
-        for combination in itertools.product(*axes):
-            with at(place):
-                call = parse_call(template, {name: value for part in combination for name, value in part.items()})
-            yield place, call
+def _few_tables(path: Path, text: str) -> list[_Table]:
+    """Refuses too many calls before any is multiplied out."""
+    tables = list(_tables(path, text))
+    count, characters = 0, 0
+    for table in tables:
+        size = math.prod(map(len, table.axes)) * min(table.limit, math.prod(map(len, table.ranges.values())))
+        count += size
+        characters += size * len(table.template)
+        _require_few(count, characters, table.place)
+    return tables
+
+
+def _combinations(table: _Table) -> Iterator[RangedCall]:
+    for combination in itertools.product(*table.axes):
+        variables = {name: value for part in combination for name, value in part.items()}
+        yield RangedCall(table.place, table.template, variables, table.ranges, table.limit)
+
+
+def _table_calls(table: _Table) -> Iterator[tuple[str, Call]]:
+    first_sizes = next_sizes(list(table.ranges.values()), table.limit, {})  # with no range, one empty tuple
+    for each in _combinations(table):
+        for sizes in first_sizes:
+            yield table.place, each.call_at(sizes)
 
 
 def _tables(path: Path, text: str) -> Iterator[_Table]:
@@ -102,22 +135,43 @@ def _table(table: dict[str, Any], places: dict[str, str], start: str) -> _Table:
             hints = (f"; is {key} meant to be call?" for key in table if not keys and nearest(key, ["call"]))
             raise BadInput(f"each [[sweep]] needs one call, such as {example}{next(hints, '')}")
         used = {node.id for node in ast.walk(syntax_of(template)) if isinstance(node, ast.Name)}
-    axes, given = [], set[str]()
+    axes, ranges, given, limit = [], {}, set[str](), DEFAULT_SIZES
     for key, values in table.items():
         with at(places[key]):
-            axes.append(_axis(key, values, used))
-            if twice := given & axes[-1][0].keys():
+            if key.lower() == "sizes" and key not in used:
+                limit = _limit(values, has_range=any(map(is_range, table.values())))
+                continue
+            names = _names(key, used)
+            if twice := given.intersection(names):
                 raise BadInput(f"{min(twice)} is given twice")
-            given.update(axes[-1][0])
-    return _Table(place, template, axes)
+            given.update(names)
+            if len(names) == 1 and (span := parse_range(values)):
+                ranges[names[0]] = span
+            else:
+                axes.append(_axis(key, names, values))
+    return _Table(place, template, axes, ranges, limit)
 
 
-def _axis(key: str, values: Any, used: set[str]) -> list[dict[str, Any]]:
+def _limit(value: Any, has_range: bool) -> int:
+    if not has_range:
+        raise BadInput(
+            'sizes says how many sizes of a range to time, and this table has no range such as m = "1..8192"'
+        )
+    if type(value) is not int or not 1 <= value <= MAX_SIZES:
+        raise BadInput(f"sizes must be a whole number from 1 to {MAX_SIZES:,}, not {value!r}")
+    return value
+
+
+def _names(key: str, used: set[str]) -> list[str]:
     """A key names one variable, or several that vary together."""
     names = [name.strip() for name in key.split(",")]
     for name in names:
         if name not in used:
             raise BadInput(f"the call does not use {name}{nearest(name, used)}")
+    return names
+
+
+def _axis(key: str, names: list[str], values: Any) -> list[dict[str, Any]]:
     if not (values := values if isinstance(values, list) else [values]):
         raise BadInput(f"{key} has no values")
     rows = values if len(names) > 1 else [[value] for value in values]
@@ -137,6 +191,8 @@ def _value(value: Any, depth: int = 0) -> Any:
         raise BadInput(f"a value must be a number, a string or a list, not {value!r}")
     if isinstance(value, int):
         return require_short(value)
+    if is_range(value):
+        raise BadInput(f'a range stands alone, as in m = "{value}", and not in a list')
     try:
         named = parse_value(value) if isinstance(value, str) else value
     except BadInput:

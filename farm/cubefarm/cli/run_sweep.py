@@ -8,7 +8,8 @@ from collections import Counter
 from pathlib import Path
 
 from cubefarm.backends.device import Device
-from cubefarm.calls.sweep_file import read_calls
+from cubefarm.calls.spec import Call
+from cubefarm.calls.sweep_file import SweepFile, read_sweep_file
 from cubefarm.cli.progress import Progress
 from cubefarm.cli.summary import print_models, print_summary
 from cubefarm.cluster.farm import Farm
@@ -21,6 +22,7 @@ from cubefarm.sweep.driver import Driver
 from cubefarm.sweep.learning import learn
 from cubefarm.sweep.phases import Phase, phases
 from cubefarm.sweep.plan import Options, Plan
+from cubefarm.sweep.rounds import rounds
 from cubefarm.util.text import counted, duration
 from cubefarm.worker.protocol import WorkerSource
 from cubefarm.worker.settings import Settings
@@ -32,16 +34,16 @@ _WORTH_RESUMING = 0.25  # of the budget
 
 def run_sweep(file: Path, out: Path, options: Options, kind: str | None, address: str | None) -> int:
     """Returns the exit status."""
-    start, calls = time.monotonic(), read_calls(file)
+    start, listed = time.monotonic(), read_sweep_file(file)
     folders = tuple(dict.fromkeys([str(Path.cwd()), str(file.absolute().parent)]))
     search_in(folders)
-    plan = Plan(calls, options)
+    plan = Plan(listed.calls, options)
     settings = Settings(folders, (), *options.limits, prebuilt=prebuilt_in(out))
     with folder.held(out) as results:
         sweep = _Sweep(plan, results, is_local=not address)
         try:
             with Farm(kind, address, plan.sets, settings) as farm:
-                sweep.run(farm)
+                sweep.run(listed, farm)
                 models = learn(plan, sweep.devices(), results)
         except (KeyboardInterrupt, asyncio.CancelledError):
             print(f"Interrupted. {out / CACHE_NAME} has the finished calls; run again to go on.", file=sys.stderr)
@@ -51,7 +53,7 @@ def run_sweep(file: Path, out: Path, options: Options, kind: str | None, address
             if sweep.drivers:
                 results.write_cache()
         write_sweep_report(results, measured=bool(sweep.trials()))
-    all_chosen = print_summary(sweep.drivers, results.journal)
+    all_chosen = print_summary(sweep.drivers, results.journal, by_size=bool(listed.ranged))
     print_models(models)
     trials = sorted(sweep.trials().items())[:_MOST_NAMED_WORKERS]
     work = "".join(f"; {name} tried {counted(count, 'variant')}" for name, count in trials)
@@ -61,7 +63,7 @@ def run_sweep(file: Path, out: Path, options: Options, kind: str | None, address
 
 
 class _Sweep:
-    """Runs a driver for each phase, and shares the budget among them."""
+    """Runs a driver for each phase of each round, and shares the budget among them."""
 
     def __init__(self, plan: Plan, results: folder.Folder, is_local: bool) -> None:
         self._plan, self._results, self._is_local = plan, results, is_local
@@ -77,18 +79,30 @@ class _Sweep:
     def devices(self) -> list[Device]:
         return list(dict.fromkeys(device for driver in self.drivers for device in driver.queues))
 
-    def run(self, farm: Farm) -> None:
-        calls = self._plan.calls_on(farm.backend)
+    def run(self, listed: SweepFile, farm: Farm) -> None:
+        for calls, share in rounds(listed, self._results.journal):
+            if self._budget_left is None:
+                self._run_round(self._plan.calls_on(farm.backend, calls), farm)
+                continue
+            kept_back = self._budget_left * (1 - share)
+            self._budget_left -= kept_back
+            self._run_round(self._plan.calls_on(farm.backend, calls), farm)
+            self._budget_left += kept_back
+            if self._budget_left <= 0:
+                break
+
+    def _run_round(self, calls: list[Call], farm: Farm) -> None:
+        budget = self._budget_left
         threads = self._plan.options.threads if farm.backend.runs_on_cores else 1
         phase = None
         for phase in phases(calls, threads, farm.core_counts, self._results.journal):
             self._run_phase(phase, farm)
-        budget, left = self._plan.options.budget, self._budget_left
+        left = self._budget_left
         if phase and phase.may_be_followed and budget and left and left > _WORTH_RESUMING * budget:
             self._run_phase(phase._replace(may_be_followed=False), farm)  # nothing needed the time that was kept back
 
     def _run_phase(self, phase: Phase, farm: Farm) -> None:
-        budget = self._budget_left
+        budget = self._budget_left and max(self._budget_left, 0.0)
         if budget and phase.may_be_followed:
             budget /= 2
         driver = Driver(self._plan, phase.calls, self._results.journal, self._results.incumbents(), budget)
@@ -101,7 +115,7 @@ class _Sweep:
                 self._plan.watch_for_edits()
             asyncio.run(_drive(driver, farm.workers(phase.threads, phase.calls), progress))
         if self._budget_left is not None and driver.started:
-            self._budget_left = max(self._budget_left - (time.monotonic() - driver.started), 0.0)
+            self._budget_left -= time.monotonic() - driver.started  # an overrun comes out of the later rounds
 
 
 async def _drive(driver: Driver, workers: WorkerSource, progress: Progress) -> None:

@@ -4,6 +4,7 @@ import sys
 from collections import defaultdict
 
 from cubefarm.cli.tables import choices_table
+from cubefarm.store.cache import latest_entries
 from cubefarm.store.journal import Journal
 from cubefarm.store.models import StoredModel
 from cubefarm.store.outcomes import Subject
@@ -12,8 +13,8 @@ from cubefarm.sweep.driver import Driver
 from cubefarm.util.text import counted
 
 
-def print_summary(drivers: list[Driver], journal: Journal) -> bool:
-    """Says whether every call has a choice."""
+def print_summary(drivers: list[Driver], journal: Journal, by_size: bool) -> bool:
+    """Says whether every call has a choice. The table is in the order of the sweep file, unless `by_size`."""
     finished: dict[Subject, bool] = {}
     for driver in drivers:
         for device, queue in driver.queues.items():
@@ -21,7 +22,7 @@ def print_summary(drivers: list[Driver], journal: Journal) -> bool:
             finished |= {(call.text, device): call not in left for call in driver.calls}
     results = [journal.results[subject] for subject in finished if finished[subject]]
     if entries := [result.entry for result in results if result.entry]:
-        print(choices_table(entries), end="\n\n")
+        print(choices_table(latest_entries(entries) if by_size else entries), end="\n\n")
     for note, (first, *others) in faults.grouped_notes(results).items():
         more = f" and {counted(len(others), 'more call')}" if others else ""
         print(f"{first}{more}\n  {note}\n")

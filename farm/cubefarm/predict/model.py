@@ -8,7 +8,7 @@ from cubefarm.predict.forest import Forest, ForestScorer
 from cubefarm.predict.neighbours import Neighbours, Opinion
 from cubefarm.predict.timings import NamedConfig, Shape
 
-UNTIMED_LOSS = 0.2  # assumed of a variant that nearby calls did not time: their searches saw no promise in it
+DOUBT = 0.2  # weighs on a variant that nearby calls did not time: they saw no promise in it, or it refused them
 SHORTLIST = 40  # of the neighbours' favourites, which the forest then scores
 
 # To go before the default, a variant must have beaten it nearby by a margin that grows with the doubt.
@@ -60,7 +60,7 @@ class Ranker:
         opinion = self._neighbours.opinion(shape)
         if was_held_out:
             opinion = opinion._replace(outside=0.0)
-        scores = opinion.loss + UNTIMED_LOSS * opinion.untimed
+        scores = opinion.loss + DOUBT * opinion.untimed / (1 + DOUBT - opinion.untimed)  # 1 if none timed it
         order = (-opinion.promise if self._forest else scores).argsort(kind="stable")
         is_far = opinion.outside > FAR_OUTSIDE
         if self._forest:

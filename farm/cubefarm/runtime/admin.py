@@ -23,10 +23,15 @@ from cubejit.program import digest_of
 def stats() -> dict[str, Any]:
     """`hits` and `misses` since the last `load`, the same for each of the `sets`, and a `digest` of the choices."""
     sets = {name: usage.summary() for name, usage in sorted(state.loaded().usage.items())}
+    served = list(_served())
     choices = {
         repr((op.name, entry.arguments, entry.form, entry.key, [(c.variant.identity, c.coverage) for c in choices]))
-        for op, _, entry, choices in _served()
+        for op, _, entry, choices in served
     }
+    for op, device in {(op, entry.device) for op, _, entry, _ in served if op.any_shape}:
+        with suppress(CorruptCache):
+            models = state.loaded().cache.models_of(op.name)
+            choices |= {repr((op.name, each.model)) for each in models if each.model and each.device == device}
     overrides = sorted((name, arguments, variant.identity) for (name, arguments), variant in state.overrides.items())
     return {
         "hits": sum(summary["hits"] for summary in sets.values()),

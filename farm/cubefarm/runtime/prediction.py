@@ -42,7 +42,7 @@ class _Offers(NamedTuple):
 
     candidates: dict[int, Candidate]
     stale: set[int]
-    default: int | None
+    default: int  # -1 if it is not among them
 
 
 class Predictor:
@@ -114,7 +114,7 @@ class Predictor:
         if not (alike := [entry for entry in unpacked.entries if entry.form == live.call.form]):
             raise NoPrediction("the cache has no entry for such arguments on this device")
         conditions = _with_threads_of(unpacked.stored, _writes_of(alike))
-        candidates, stale, default = {}, set(), None
+        candidates, stale, default = {}, set(), -1
         for place, variant in enumerate(unpacked.variants):
             if not (verified := evidence[variant.identity]):
                 continue
@@ -136,7 +136,7 @@ class Predictor:
 def _worth_trying(ranking: Ranking, offers: _Offers) -> list[Candidate]:
     """The default takes its turn among them. They end at a stale variant: the rest lost to what it was."""
     wanted = set(ranking.safe)
-    if offers.default is not None and (wanted or offers.default == ranking.order[0]):
+    if wanted or offers.default == ranking.order[0]:
         wanted.add(offers.default)
     found: list[Candidate] = []
     for place in ranking.order:
@@ -146,6 +146,8 @@ def _worth_trying(ranking: Ranking, offers: _Offers) -> list[Candidate]:
             break
         if place in wanted and place in offers.candidates:
             found.append(offers.candidates[place])
+    if len(found) > 1 and found[-1] is offers.candidates.get(offers.default):
+        found.pop()  # it comes next anyway
     if not found:
         raise NoPrediction("no variant beat the default clearly enough on the swept calls near it")
     return found[:SHORTLIST]

@@ -51,8 +51,17 @@ def _groups(entries: list[Entry], candidates: Candidates, device: Device) -> lis
             serving[entry.call] = entry
     groups = defaultdict(list)
     for entry in serving.values():
-        groups[len(Shape.of(entry.form, entry.numbers).sizes)].append(entry)
+        groups[_size_count(entry)].append(entry)
     return [group for group in groups.values() if any(entry.device == device for entry in group)]
+
+
+def _size_count(entry: Entry) -> int:
+    return len(Shape.of(entry.form, entry.numbers).sizes)
+
+
+def _without(call: Timings, variants: set[int]) -> Timings:
+    seconds = {place: own for place, own in call.seconds.items() if place not in variants}
+    return call._replace(seconds=seconds, eligible=call.eligible - variants)
 
 
 class _Lessons:
@@ -74,17 +83,17 @@ class _Lessons:
         op = self._candidates.op
         calls = [self._timings(entry) for entry in entries]
         barred = {place for place, variant in enumerate(self._variants) if self._is_barred(variant)}
-        calls = [call._replace(eligible=call.eligible - barred) for call in calls]
+        calls = [_without(call, barred) for call in calls if call.seconds.keys() - barred]
         regret = held_out_regret(calls, self._variants) if len(calls) > 1 else None
         model = None
         if regret and regret.beats_default:
             model = fit(calls, self._variants)
-        elif op.allows_every_variant:  # it must run something, so it keeps the nearest calls' times
+        elif calls and op.allows_every_variant:  # it must run something, so it keeps the nearest calls' times
             model = fit(calls, self._variants, with_forest=False)
         return StoredModel(
             op.name,
             device,
-            size_count=len(calls[0].shape.sizes),
+            size_count=_size_count(entries[0]),
             forms=tuple(sorted({entry.form for entry in entries})),
             fingerprints=self._candidates.fingerprints,
             measured=max(entry.measured for entry in entries),

@@ -62,11 +62,11 @@ class Plan:
             if name not in names:
                 raise BadInput(f"--skip {name}: no swept set has such a tunable{nearest(name, names)}")
 
-    def calls_on(self, backend: Backend) -> list[Call]:
-        """Each names its library only if that is not the usual one for its set there."""
+    def calls_on(self, backend: Backend, later: list[tuple[str, Call]] | None = None) -> list[Call]:
+        """Its own, or `later` ones like them. Each names its library only if that is not its set's usual one there."""
         calls = []
         checked = set()
-        for place, call in self._calls:
+        for place, call in later or self._calls:
             op = self.sets[call.op]
             library = call.library or self.options.arrays
             if library == (op.arrays or backend.library):

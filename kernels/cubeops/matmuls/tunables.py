@@ -34,7 +34,7 @@ def _add(family: Family) -> None:
     matmul.tunable(partial(planned, family.plan, family.device), plans=True, **family.options)
 
 
-matmul = cf.TunableSet("matmul", key=key, reference=reference, inputs=inputs, unwraps=True)
+matmul = cf.TunableSet("matmul", key=key, reference=reference, inputs=inputs, any_shape=True, unwraps=True)
 _add(cpu.DEFAULT)
 # Its place makes it the default on a GPU, and on a CPU for what the kernels refuse.
 matmul.tunable(partial(vendor.plan, matmul), name="vendor", plans=True)

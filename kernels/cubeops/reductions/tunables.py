@@ -25,7 +25,13 @@ def _add(family: Family) -> None:
 
 
 reduce = cf.TunableSet(
-    "reduce", key=key, reference=reference, inputs=inputs, compare=cf.close(allow_zero=True), unwraps=True
+    "reduce",
+    key=key,
+    reference=reference,
+    inputs=inputs,
+    compare=cf.close(allow_zero=True),
+    any_shape=True,
+    unwraps=True,
 )
 _add(cpu.DEFAULT)
 # Its place makes it the default on a GPU, and on a CPU for what the kernels refuse.
