@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -70,8 +71,7 @@ def why_no_hosts():
     return None
 
 
-@pytest.mark.slow
-def test_a_users_module_is_swept_on_three_hosts_through_a_cut_link(project):
+def write_checkout(project):
     if reason := why_no_hosts():
         pytest.skip(reason)
     shutil.copytree(ROOT, project.path / "checkout", ignore=shutil.ignore_patterns(".*", "results"))
@@ -82,6 +82,19 @@ def test_a_users_module_is_swept_on_three_hosts_through_a_cut_link(project):
     }.items():
         project.edit("checkout/cluster.yaml", placeholder, value)
     project.write("log", "")
+
+
+def run_beside_three_hosts(project, script):
+    path = f"{Path(sys.executable).parent}:{os.environ['PATH']}:/usr/sbin"
+    result = project.run(
+        sys.executable, Path(__file__).parent / "hosts/network.py", project.path, script, PATH=path, status=None
+    )
+    assert result.returncode == 0, result.stdout + result.stderr + (project.path / "log").read_text()
+
+
+@pytest.mark.slow
+def test_a_users_module_is_swept_on_three_hosts_through_a_cut_link(project):
+    write_checkout(project)
     project.write("mine/ops.py", OPS)
     project.write("mine/helper.py", "PAUSE = 0.1")
     project.write(
@@ -91,11 +104,7 @@ def test_a_users_module_is_swept_on_three_hosts_through_a_cut_link(project):
     project.write("mine/native/two.h", "#define TWO 2")
     project.write("mine/calls.txt", "".join(f"ops.double(f32[{n}])\n" for n in range(1, 41)))
 
-    path = f"{Path(sys.executable).parent}:{os.environ['PATH']}:/usr/sbin"
-    result = project.run(
-        sys.executable, Path(__file__).parent / "hosts/network.py", project.path, SCRIPT, PATH=path, status=None
-    )
-    assert result.returncode == 0, result.stdout + result.stderr + (project.path / "log").read_text()
+    run_beside_three_hosts(project, SCRIPT)
 
     assert len(project.entries()) == 40
     journal = Journal(project.path / "out/journal.msgpack")
@@ -104,6 +113,52 @@ def test_a_users_module_is_swept_on_three_hosts_through_a_cut_link(project):
     assert [outcome.status for batch in batches for outcome in batch.outcomes] == ["ok"] * 40 * 48
     built = [name for n in (2, 3) for name in (project.path / f"built{n}").read_text().split() if name.endswith(".so")]
     assert len(built) == len(set(built)) == 3  # once a cluster, the guarded allocator included
+
+
+RANKS = """
+import os, pathlib
+import cubefarm, kernels, torch
+
+rank = int(os.environ["RANK"])
+for sentences in (4, 8, 16 << rank):
+    starts = 5 * torch.arange(sentences + 1)
+    kernels.pool(torch.randn(50, 16), torch.randint(50, (5 * sentences,)), starts)
+pathlib.Path(f"rank{rank}").write_text("{digest} {hits} {misses}".format(**cubefarm.stats()))
+"""
+RANKS_SCRIPT = """
+export TRITON_INTERPRET=1
+ranks="torchrun --nproc-per-node 2 --master-addr 127.0.0.1 mine/ranks.py"
+cubefarm run --record mine/calls.txt -- $ranks
+mv rank0 untuned
+cd checkout
+ray up -y --disable-usage-stats cluster.yaml
+ray rsync-up cluster.yaml ../mine/ '~/mine/'
+ray exec cluster.yaml 'cubefarm sweep mine/calls.txt --out results --address auto' >../log 2>&1
+ray rsync-down cluster.yaml '~/results/' ../out/
+ray down -y cluster.yaml
+cd ..
+cubefarm run --cache out -- $ranks
+"""
+
+
+@pytest.mark.slow
+def test_two_ranks_record_a_triton_program_for_three_hosts_and_get_the_same_choices(project):
+    for package in ("torch", "triton"):
+        if not find_spec(package):
+            pytest.skip(f"needs {package}: install cubefarm[pytorch]")
+    write_checkout(project)
+    project.edit("checkout/cluster.yaml", "RAY_AUTH_MODE=token", "TRITON_INTERPRET=1 RAY_AUTH_MODE=token")
+    project.write("mine/kernels.py", (ROOT / "examples/triton_program/kernels.py").read_text())
+    project.write("mine/ranks.py", RANKS)
+
+    run_beside_three_hosts(project, RANKS_SCRIPT)
+
+    assert len((project.path / "mine/calls.txt").read_text().splitlines()) == len(project.entries()) == 4
+    journal = Journal(project.path / "out/journal.msgpack")
+    hosts = {batch.worker.split()[0] for subject in journal.subjects() for batch in journal.batches(subject)}
+    assert hosts - {"10.88.0.2"}, "a host that had no copy of the values took part"
+    untuned, first, second = ((project.path / name).read_text().split() for name in ("untuned", "rank0", "rank1"))
+    assert first == second and first[1:] == ["3", "0"] and first[0] != untuned[0]
 
 
 UNLIKE_NODES = """

@@ -109,7 +109,8 @@ class Values:
         self.folder.chmod(0o700)
         self._used = sum(entry.stat().st_size for entry in os.scandir(self.folder))
         if not self._used:
-            self._write(".gitignore", b"*\n")
+            # Git drops the space, and ignores all. `ray rsync-up` reads this file too, keeps the space, and sends all.
+            self._write(".gitignore", b"* \n")
 
     def _save_buffer(self, live: LiveBuffer) -> str:
         buffer = live.described()
