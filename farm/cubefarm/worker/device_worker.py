@@ -1,7 +1,6 @@
 """One device: it takes jobs and returns replies."""
 
 import os
-from contextlib import suppress
 import secrets
 from contextlib import suppress
 
