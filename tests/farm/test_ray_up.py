@@ -1,6 +1,7 @@
 """The shipped cluster files, and a real `ray up` on three hosts in network namespaces."""
 
 import os
+import secrets
 import shutil
 import subprocess
 import sys
@@ -79,6 +80,8 @@ def write_checkout(project):
         "HEAD_ADDRESS": "10.88.0.2",
         "WORKER_ADDRESS": "10.88.0.3, 10.88.0.4",
         "SSH_USER": "root",
+        # Ray keeps its SSH connections in /tmp under this name, so two runs at once would reach each other's hosts.
+        "cluster_name: cubefarm": f"cluster_name: test{secrets.token_hex(4)}",
     }.items():
         project.edit("checkout/cluster.yaml", placeholder, value)
     project.write("log", "")
