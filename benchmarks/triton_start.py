@@ -1,6 +1,6 @@
 """The time to the end of a first training step of flash-linear-attention, from an empty Triton cache.
 
-    pip install fla-core==0.5.2 einops
+    pip install fla-core==0.6.2 einops "triton>=3.7.1"
     python benchmarks/triton_start.py
 
 It runs the step under Triton's autotuner, records and sweeps it, and runs it from that cache with no C compiler.

@@ -69,7 +69,7 @@ EXPECTED = {
     "docs/production.md": r"tuned=True.*tuned=False.*'hits': 1, 'misses': 1.*blur\(f32\[500\]\)",
     "docs/report.md": r"Wrote out/report.html\nWrote all.html",
 }
-WITH_TESTS_OF_THEIR_OWN = {"docs/tuning.md", "docs/ci.md", "docs/pytorch.md"}
+WITH_TESTS_OF_THEIR_OWN = {"docs/triton.md", "docs/tuning.md", "docs/ci.md", "docs/pytorch.md"}
 WITH_EXAMPLES = {page for page in PAGES if any(runs(*block) for block in blocks(page))}
 
 

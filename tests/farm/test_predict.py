@@ -94,7 +94,8 @@ def test_any_parameters_and_sizes_are_learnt_from():
     variants = [(f"t{place % 3}", config) for place, config in enumerate(configs)]
     shapes = [Shape((size, 0, -1, 2**62), (f"type {size % 2}",)) for size in range(100, 124)]
     calls = [
-        Timings(shape, {0: 3.0, 1 + shape.sizes[0] % 2: 1.0, 2 - shape.sizes[0] % 2: 2.0}, 3.0, {1, 2}) for shape in shapes
+        Timings(shape, {0: 3.0, 1 + shape.sizes[0] % 2: 1.0, 2 - shape.sizes[0] % 2: 2.0}, 3.0, {1, 2})
+        for shape in shapes
     ]
     model = fit(calls, variants)
     with np.errstate(all="raise"):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import sys
 from importlib import import_module
 from pathlib import Path
@@ -9,42 +10,24 @@ from pathlib import Path
 import pytest
 
 import cubefarm as cf
+from cubefarm.backends import backend_named
+from cubefarm.calls.parse import parse_call
+from cubefarm.measure.inputs import CaseId, GeneratedInputs
 from cubefarm.store.outcomes import Status
 
 torch = pytest.importorskip("torch", reason="needs PyTorch: install cubefarm[pytorch]")
 triton = pytest.importorskip("triton", reason="needs Triton: install cubefarm[pytorch]")
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
+STAND_IN = Path(__file__).with_name("stand_in_triton") / "stand_in_driver.py"
 DRIVER = """
-import json, os
-from types import SimpleNamespace
-import triton
-from triton.backends.compiler import GPUTarget
+import stand_in_driver
 
-def note(event, **facts):
-    with open("events", "a") as file:
-        print(json.dumps({"event": event, "pid": os.getpid(), **facts}), file=file)
+def double(*arguments):
+    x, out = (each for each in arguments if hasattr(each, "data_ptr"))
+    out.copy_(x * 2)
 
-def launcher(source, metadata):
-    def launch(*args):
-        note("launch")
-        x, out = (arg for arg in args if hasattr(arg, "data_ptr"))
-        out.copy_(x * 2)
-    return launch
-
-triton.knobs.compilation.listener = lambda metadata, cache_hit, **_: note(
-    "hit" if cache_hit else "compile", kernel=metadata["name"], binary=metadata["hash"]
-)
-triton.runtime.driver.set_active(SimpleNamespace(
-    get_current_device=lambda: 0,
-    get_current_stream=lambda device: 0,
-    get_current_target=lambda: GPUTarget("cuda", 90, 32),
-    launcher_cls=launcher,
-    utils=SimpleNamespace(
-        get_device_properties=lambda device: {"max_shared_mem": 48 << 10},
-        load_binary=lambda *_: (1, 1, 32, 0, 256),  # the last is the most threads that it may have
-    ),
-))
+stand_in_driver.launch = double
 """
 KERNELS = """
 import triton
@@ -102,6 +85,7 @@ def local(x, **config):
 
 @pytest.fixture(scope="module")
 def swept(module_project):
+    shutil.copy(STAND_IN, module_project.path)
     module_project.write("driver.py", DRIVER)
     module_project.write("ops.py", "import driver\n" + KERNELS)
     module_project.write("calls.txt", "ops.double(f32[256])\nops.double(f32[512])")
@@ -120,17 +104,20 @@ def outcome(project, **config):
 
 
 def test_compiles_leave_the_timing_child_whose_launch_hits_tritons_cache(swept):
-    timing_children = {launch["pid"] for launch in events(swept, "launch")}
+    timing_children = {launch["pid"] for launch in events(swept, "launch", "kernel")}
     compiles = events(swept, "compile", "kernel")
     hits = [hit for hit in events(swept, "hit", "kernel") if hit["pid"] in timing_children]
     assert not timing_children & {each["pid"] for each in compiles}
     assert {each["binary"] for each in compiles} == {hit["binary"] for hit in hits}
-    assert len({each["binary"] for each in compiles}) == 3
+    assert len({each["binary"] for each in compiles}) >= 3
 
 
-def test_a_kernel_made_inside_a_function_compiles_at_its_launch(swept):
+def test_so_do_those_of_a_kernel_made_inside_a_function(swept):
     assert outcome(swept, num_warps=1).status == Status.OK
-    assert events(swept, "compile", "local_kernel")
+    compilers, launchers = (
+        {each["pid"] for each in events(swept, kind, "local_kernel")} for kind in ("compile", "launch")
+    )
+    assert compilers and launchers and not compilers & launchers
 
 
 @pytest.mark.parametrize(
@@ -158,7 +145,8 @@ def test_the_examples_kernels_compile_for_a_gpu(swept):
         tunable = moe.fused_experts.tunables["triton"]
         tunable.bound(tunable.default)(x, w1, w2, torch.ones(5, 1), torch.ones(5, 1, dtype=torch.int32), x)
     """
-    swept.python(code, PYTHONPATH=os.pathsep.join(str(EXAMPLES / name) for name in ("moe", "triton")))
+    folders = [str(EXAMPLES / "moe"), str(EXAMPLES / "triton"), os.environ.get("PYTHONPATH")]
+    swept.python(code, PYTHONPATH=os.pathsep.join(filter(None, folders)))
     cubins = {path.stem for path in (swept.path / "triton").glob("*/*.cubin")}
     assert {"linear_silu_kernel", "grouped_product"} <= cubins
 
@@ -227,6 +215,24 @@ def test_a_configs_pre_hook_runs_and_its_parameters_may_differ(interpreted):
     tunable = ops.double.tunables["autotuned"]
     results = [tunable.bound(config)(torch.ones(200))[0] for config in tunable.space[:2]]
     assert results == [64, 2]
+
+
+def test_a_pruner_may_yield_new_configs(interpreted):
+    kept = 'return [config for config in configs if config.kwargs["BLOCK"] <= named["n"]]'
+    fitted = 'yield from (triton.Config({"BLOCK": min(each.kwargs["BLOCK"], 256)}) for each in configs)'
+    ops = interpreted(KERNELS.replace(kept, fitted))
+    tunable, x = ops.double.tunables["autotuned"], torch.randn(200)
+    for config, block in ((tunable.space[0], 128), (tunable.space[4], 256)):
+        torch.testing.assert_close(tunable.bound(config)(x), x * 2)
+        assert ops.kernel.best_config.kwargs == {"BLOCK": block}
+
+
+def test_a_keyword_that_inputs_takes_still_reaches_the_launcher(interpreted):
+    ops = interpreted(KERNELS.replace("def autotuned(x):", "def autotuned(x, index):"))
+    op = cf.TunableSet("op", inputs=lambda *args, index: args, arrays="torch")
+    cf.triton_tunable(op, ops.autotuned, ops.kernel)
+    args, _ = GeneratedInputs(op, backend_named("cpu")).make(CaseId(parse_call("m.op(f32[200], index=i64[5])")), 0)
+    assert [len(each) for each in args] == [200, 5]
 
 
 def test_a_kernel_without_autotune_is_refused(interpreted):

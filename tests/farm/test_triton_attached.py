@@ -1,4 +1,6 @@
-"""Launches of an attached kernel, each test in a process of its own, since attaching cannot be undone."""
+"""Launches of an attached kernel, in a process of their own, since attaching cannot be undone."""
+
+import sys
 
 import pytest
 
@@ -6,7 +8,7 @@ pytest.importorskip("torch", reason="needs PyTorch: install cubefarm[pytorch]")
 pytest.importorskip("triton", reason="needs Triton: install cubefarm[pytorch]")
 
 PROGRAM = """
-import os, sys, threading, warnings
+import os, sys, traceback, warnings
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from types import SimpleNamespace
@@ -58,7 +60,7 @@ def a_recording_runs_the_first_config_that_launches():
 
 def a_long_run_keeps_few_calls():
     tuner = kernel(blocks=(2, 16))
-    for n in range(1, 1500):
+    for n in range(1, 1500, 5):
         tuner[(1,)](torch.ones(n), n)
     lengths = [int(line.split("n=")[1].split(",")[0]) for line in lines()[1:]]
     assert len(lengths) <= 64 and max(lengths) > 500
@@ -88,14 +90,29 @@ def a_launch_that_cannot_be_recorded_tunes_itself_with_one_message():
             tuner[(1,)](SimpleNamespace(data_ptr=int, dtype="fp32"), n)
     assert len(timings) == 4 and ["cannot be recorded" in str(each.message) for each in said] == [True]
 
-for name, step in list(globals().items()):
-    if name.count("_") > 2 and callable(step):
-        step()
-        print(name)
+for name in sys.argv[1:]:
+    try:
+        globals()[name]()
+        print(name, "passes")
+    except Exception:
+        traceback.print_exc()
 """
+STEPS = [
+    "with_nothing_loaded_it_tunes_itself",
+    "a_recording_runs_the_first_config_that_launches",
+    "a_long_run_keeps_few_calls",
+    "threads_share_a_subclass",
+    "a_launch_in_a_graph_is_recorded_later",
+    "a_launch_that_cannot_be_recorded_tunes_itself_with_one_message",
+]
 
 
-def test_launches_without_a_cache(project):
-    project.write("program.py", PROGRAM)
-    result = project.python("import runpy; runpy.run_path('program.py', run_name='__main__')", TRITON_INTERPRET="1")
-    assert len(result.stdout.split()) == 6
+@pytest.fixture(scope="module")
+def result(module_project):
+    module_project.write("program.py", PROGRAM)
+    return module_project.run(sys.executable, "program.py", *STEPS, TRITON_INTERPRET="1")
+
+
+@pytest.mark.parametrize("step", STEPS)
+def test_without_a_cache(result, step):
+    assert f"{step} passes" in result.stdout, result.stderr

@@ -34,7 +34,8 @@ def provide_an_empty_libcuda():
     if not (library := folder / "libcuda.so.1").exists():
         folder.mkdir(exist_ok=True)
         draft = tempfile.mktemp(dir=folder)
-        subprocess.run(["gcc", "-shared", "-Wl,-soname,libcuda.so.1", "-xc", os.devnull, "-o", draft], check=True)
+        command = ["gcc", "-shared", "-Wl,-soname,libcuda.so.1", "-xc", "-", "-o", draft]
+        subprocess.run(command, input=b"int cuCtxGetLimit() { return 1; }", check=True)  # libraries ask for this
         os.replace(draft, library)
     os.environ["TRITON_LIBCUDA_PATH"] = str(folder)
     ctypes.CDLL(str(library))
