@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from cubefarm.predict import features as vocabulary
-from cubefarm.predict.features import Feature, Vocabulary, evaluate
+from cubefarm.predict.features import Feature, Formulas, Vocabulary
 from cubefarm.predict.forest import LEAF_UNITS, Forest
 from cubefarm.predict.timings import NamedConfig, Timings, Trials
 from cubefarm.predict.waves import find_waves
@@ -138,7 +138,7 @@ class Booster:
                 self._gains.append(0.0)
 
     def _values(self, feature: Feature) -> np.ndarray:
-        return evaluate(np.array([feature.row()]), self._columns)[0]
+        return Formulas(np.array([feature.row()])).values(self._columns)[0]
 
     def _grow(self, errors: np.ndarray, weights: np.ndarray) -> None:
         places = [place for place, feature in enumerate(self.features) if feature.counts_tiles]

@@ -45,14 +45,24 @@ class Feature(NamedTuple):
         return self.divisor == ONE and not self.units and any(per != ONE for _, per in self.factors)
 
 
-def evaluate(rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    """The values of features, given as their `row`s. NaN where a variant lacks a parameter."""
-    with np.errstate(all="ignore"):
-        factors = np.ceil(columns[rows[:, 0 : 2 * FACTORS : 2].T] / columns[rows[:, 1 : 2 * FACTORS : 2].T])
-        values = factors.prod(axis=0) / columns[rows[:, -2]]
-        waves = np.flatnonzero(rows[:, -1])
-        tasks, units = values[waves], rows[waves, -1:]
-        values[waves] = np.ceil(tasks / units) * units / tasks
+class Formulas:
+    """Works out many features at once, given their `row`s."""
+
+    def __init__(self, rows: np.ndarray) -> None:
+        distinct, places = np.unique(rows[:, : 2 * FACTORS].reshape(-1, 2), axis=0, return_inverse=True)
+        self._covered, self._tile = distinct.T.copy()
+        self._factors = places.reshape(-1, FACTORS).T.copy()
+        self._divisors = rows[:, -2].copy()
+        self._waves = np.flatnonzero(rows[:, -1])
+        self._units = rows[self._waves, -1:].astype(float)
+
+    @np.errstate(all="ignore")
+    def values(self, columns: np.ndarray) -> np.ndarray:
+        """A row for each feature. NaN where a variant lacks a parameter."""
+        factors = np.ceil(columns.take(self._covered, axis=0) / columns.take(self._tile, axis=0))
+        values = factors.take(self._factors, axis=0).prod(axis=0) / columns.take(self._divisors, axis=0)
+        tasks = values.take(self._waves, axis=0)
+        values[self._waves] = np.ceil(tasks / self._units) * self._units / tasks
         return values.astype(np.float32)
 
 

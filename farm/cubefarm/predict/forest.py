@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cubefarm.predict.features import FACTORS, call_columns, evaluate
+from cubefarm.predict.features import FACTORS, Formulas, call_columns
 from cubefarm.predict.timings import Shape
 
 LEAF_UNITS = 1 << 15  # in a loss of 1
@@ -32,7 +32,7 @@ class ForestScorer:
     def __init__(self, forest: Forest, variant_count: int) -> None:
         self._categories = forest.categories
         self._columns = np.frombuffer(forest.columns, "<f8").reshape(-1, variant_count)
-        self._features = np.frombuffer(forest.features, "<i2").reshape(-1, 2 * FACTORS + 2).astype(np.intp)
+        self._formulas = Formulas(np.frombuffer(forest.features, "<i2").reshape(-1, 2 * FACTORS + 2).astype(np.intp))
         self._splits = np.frombuffer(forest.splits, "<i2").reshape(forest.depth, -1).astype(np.intp)
         self._thresholds = np.frombuffer(forest.thresholds, "<f4").reshape(forest.depth, -1, 1)
         self._leaves = np.frombuffer(forest.leaves, "<i2")
@@ -44,7 +44,7 @@ class ForestScorer:
         columns = np.empty((len(own) + len(self._columns), len(variants)))
         columns[: len(own)] = np.array(own, float)[:, None]
         columns[len(own) :] = self._columns[:, variants]
-        values = evaluate(self._features, columns)
+        values = self._formulas.values(columns)
         leaves = np.zeros((len(self._first_leaves), len(variants)), np.uint8)
         for splits, thresholds in zip(self._splits, self._thresholds, strict=True):
             leaves += leaves

@@ -52,7 +52,7 @@ def resolve(query: Query) -> list[Candidate]:
     """What the call tries before the set's defaults, in order."""
     if query.live.obstacle:
         return []
-    found: dict[tuple, Candidate] = {}
+    found: list[Candidate] = []
     for resolver in RESOLVERS:
         query.is_served = bool(found)
         try:
@@ -60,15 +60,19 @@ def resolve(query: Query) -> list[Candidate]:
         except CorruptCache as error:
             query.problems.append(str(error))
             break
-        for candidate in offered:
-            if not _is_broken(candidate, query):
-                found.setdefault((candidate.variant.identity, candidate.alignments, candidate.aliases), candidate)
-    return list(found.values())
+        earlier = set(map(_terms, found)) if offered else set()
+        fresh = [candidate for candidate in offered if _terms(candidate) not in earlier] if earlier else offered
+        found += [candidate for candidate in fresh if not _is_broken(candidate, query)]
+    return found
+
+
+def _terms(candidate: Candidate) -> tuple:
+    return candidate.variant.identity, candidate.alignments, candidate.aliases
 
 
 def _is_broken(candidate: Candidate, query: Query) -> bool:
     """A variant that failed on a size that was not swept may still have the binary for one that was."""
-    broken, name = query.loaded.broken, (query.op.name, candidate.variant.identity)
-    return bool(broken) and (
-        (*name, True) in broken or (candidate.source is not Source.CALL and (*name, False) in broken)
-    )
+    if not (broken := query.loaded.broken):
+        return False
+    name = query.op.name, candidate.variant.identity
+    return (*name, True) in broken or (candidate.source is not Source.CALL and (*name, False) in broken)
