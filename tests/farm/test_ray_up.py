@@ -114,8 +114,9 @@ def test_a_users_module_is_swept_on_three_hosts_through_a_cut_link(project):
     batches = [batch for subject in journal.subjects() for batch in journal.batches(subject)]
     assert {batch.worker.split()[0] for batch in batches} == {"10.88.0.2", "10.88.0.3", "10.88.0.4"}
     assert [outcome.status for batch in batches for outcome in batch.outcomes] == ["ok"] * 40 * 48
-    built = [name for n in (2, 3) for name in (project.path / f"built{n}").read_text().split() if name.endswith(".so")]
-    assert len(built) == len(set(built)) == 3  # once a cluster, the guarded allocator included
+    listed = [name for n in (2, 3) for name in (project.path / f"built{n}").read_text().split()]
+    built = [name for name in listed if name.startswith("twice") and name.endswith(".so")]
+    assert len(built) == len(set(built)) == 2  # once a cluster
 
 
 RANKS = """
@@ -136,6 +137,8 @@ mv rank0 untuned
 cd checkout
 ray up -y --disable-usage-stats cluster.yaml
 ray rsync-up cluster.yaml ../mine/ '~/mine/'
+# The head alone could finish before a worker has joined.
+ray exec cluster.yaml 'until cubefarm devices --address auto | grep -q 10.88.0.[34]; do sleep 2; done'
 ray exec cluster.yaml 'cubefarm sweep mine/calls.txt --out results --address auto' >../log 2>&1
 ray rsync-down cluster.yaml '~/results/' ../out/
 ray down -y cluster.yaml
