@@ -115,8 +115,10 @@ class _Lessons:
         drift = max(best / trials.get(winner, best), 1)  # the device may have been slower by then
         seconds = {place: own * drift for place, own in trials.items()} | finals
         seconds = {place: max(own, best) for place, own in seconds.items()}
-        in_order = (seconds.get(self._place(variant)) for variant in self._candidates.defaults)
-        default = entry.default_seconds or next(filter(None, in_order), None)
+        default = entry.default_seconds
+        if accepting := [place for place in map(self._place, self._candidates.defaults) if place in seconds]:
+            default = default or seconds[accepting[0]]
+            seconds[accepting[0]] = default
         eligible = seconds if self._candidates.op.allows_every_variant else finals
         return Timings(Shape.of(entry.form, entry.numbers), seconds, default, frozenset(eligible))
 
