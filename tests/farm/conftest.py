@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 import cubefarm as cf
+from cubefarm.store.journal import Journal
 
 
 class Project:
@@ -15,7 +16,7 @@ class Project:
 
     def __init__(self, path):
         self.path = Path(path)
-        self.environment = {}
+        self.environment = {"PYTHONPATH": str(Path(__file__).parent)}
 
     def write(self, name, text):
         (self.path / name).parent.mkdir(parents=True, exist_ok=True)
@@ -58,11 +59,12 @@ class Project:
     def entries(self, cache="out/tune.msgpack"):
         return {entry["call"]: entry for entry in json.loads(self.cubefarm("show", cache, "--json").stdout)["entries"]}
 
+    def journal(self):
+        return Journal(self.path / "out/journal.msgpack")
+
     def outcomes(self):
         """From the journal, with the call of each."""
-        from cubefarm.store.journal import Journal
-
-        journal = Journal(self.path / "out/journal.msgpack")
+        journal = self.journal()
         return [(b.call, outcome) for s in journal.subjects() for b in journal.batches(s) for outcome in b.outcomes]
 
 

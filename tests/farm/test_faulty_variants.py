@@ -1,84 +1,26 @@
-"""One set holds every kind of faulty variant, each faster than the honest one."""
+"""Faulty variants that only a sweep's own processes survive, and subtler ones. test_faulty_table.py has the rest."""
 
 import pytest
 
 OPS = """
-import ctypes, itertools, os, sys, time
+import ctypes, os, sys, time
 import numpy as np
 import cubefarm as cf
 import cubejit as cj
 
 double = cf.TunableSet("double", key=lambda x: cf.anchor(len(x)), reference=lambda x: x * 2)
 native = cj.Source("double.cpp", "twice")
-runs, turns, remembered = itertools.count(), itertools.count(), {}
 
 @double.tunable
 def honest(x):
     time.sleep(0.003)
     return x * 2
 
-@double.tunable
-def wrong_value(x):
-    y = x * 2
-    y[len(y) // 2] += 0.01
-    return y
-
-@double.tunable
-def nan(x):
-    y = x * 2
-    y[-1] = np.nan
-    return y
-
-@double.tunable
-def wrong_shape(x):
-    return (x * 2)[None]
-
-@double.tunable
-def less_precise(x):
-    return (x * 2).astype(np.float16)
-
-@double.tunable
-def unwritten(x):
-    x * 2  # leaves the answer in the memory that is allocated next
-    return np.empty_like(x)
-
 @double.tunable(space={"OVERRUN": [1, 200]})
 def overrun(x, **config):
     y = np.empty_like(x)
     native.launch(y, x, len(x), defines=config)
     return y
-
-@double.tunable
-def changes_input(x):
-    y = x * 2
-    x.sort()
-    return y
-
-@double.tunable
-def flaky(x):
-    return x * 2 + (next(runs) % 7 == 6)
-
-@double.tunable
-def remembers(x):
-    if len(x) not in remembered:
-        remembered[len(x)] = x * 2
-    return remembered[len(x)].copy()
-
-@double.tunable
-def two_buffers(x):
-    if (slot := (len(x), next(turns) % 2)) not in remembered:
-        remembered[slot] = np.empty_like(x)
-    return np.multiply(x, 2, out=remembered[slot])
-
-@double.tunable(plans=True)
-def plans_on_values(x):
-    doubled = x * 2
-    return lambda x: doubled.copy()
-
-@double.tunable(plans=True)
-def plans_its_output(x):
-    y = np.empty_like(x)
-    return lambda x: np.multiply(x, 2, out=y)
 
 @double.tunable
 def needs_a_gpu(x):
@@ -139,18 +81,7 @@ SOURCE = """
 void twice(float* y, const float* x, int n) { for (int i = 0; i < n + OVERRUN; i++) y[i] = 2 * x[i]; }
 """
 FAULTS = {
-    "wrong_value": ("wrong", "at [512]"),
-    "nan": ("wrong", "nan"),
-    "wrong_shape": ("wrong", "its shape is (1, 1024)"),
-    "less_precise": ("wrong", "its type is f16"),
-    "unwritten": ("wrong", "unwritten"),
     "overrun": ("wrong", "writes outside an array"),
-    "changes_input": ("wrong", "changes array 1"),
-    "flaky": ("wrong", ""),
-    "remembers": ("wrong", "on fresh inputs"),
-    "two_buffers": ("wrong", "the memory of an earlier result"),
-    "plans_on_values": ("wrong", "on fresh inputs"),
-    "plans_its_output": ("wrong", "the memory of an earlier result"),
     "segfault": ("crashed", "SIGSEGV"),
     "aborts": ("crashed", "SIGABRT"),
     "exits": ("crashed", "status 0"),
@@ -232,6 +163,7 @@ product.tunable(lambda a, b: time.sleep(0.002) or a @ b, name="honest")
 product.tunable(lambda a, b: a[:, : len(a)] @ b[: len(a)], name="square")
 
 diagonal = cf.TunableSet("diagonal", key=lambda x: tuple(map(cf.anchor, x.shape)), reference=np.diag)
+diagonal.tunable(lambda x: time.sleep(0.002) or np.diag(x), name="honest")
 diagonal.tunable(lambda x: x.ravel()[:: len(x) + 1].copy(), name="strided")
 
 def whole_blocks(x):
@@ -290,4 +222,4 @@ def test_variants_for_squares_or_exact_sizes_serve_only_those_and_none_vouches_f
         cf.load(None, on_miss="tune")
         assert ops.product(x, x)[0, 0] == ops.product(x[:9], x)[0, 0] == 16
     """
-    assert project.python(app).stdout.split() == ["square", "honest", "exact", "general", "square", "strided"]
+    assert project.python(app).stdout.split() == ["square", "honest", "exact", "general", "square", "strided", "honest"]

@@ -24,12 +24,13 @@ class Failure(Exception):
     is_certain: bool = False  # no earlier variant can be to blame, or a second try would cost too much
     finalist: int = 0  # which of a final's variants was running
     in_reference: bool = False  # the reference was running, and no variant
+    where: str = ""  # such as " on m.op(f32[7])", if that is not the call in hand
 
     def __reduce__(self) -> tuple:
         return type(self), tuple(vars(self).values())
 
     def __str__(self) -> str:
-        return f"{self.status}: {self.message}"
+        return f"{self.status}{self.where}: {self.message}"
 
 
 def failure_of(error: BaseException, backend: Backend) -> Failure:

@@ -1,6 +1,6 @@
 """How much of its key a variant may serve."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 
 from cubefarm.calls.coverage import Coverage
@@ -155,7 +155,7 @@ class KeyCheck:
             if excusable and await self._default_fails(context):
                 self._invalid.add(call)
                 return _Result.INVALID
-            raise Failure(failure.status, f"on {call}, {failure.message}") from None
+            raise replace(failure, where=f" on {call}") from None
         evidence.passed.append(numbers)
         evidence.binaries |= verified.binaries
         return _Result.PASSED
