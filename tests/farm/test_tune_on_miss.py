@@ -82,7 +82,7 @@ def test_random_numbers_are_the_same_as_with_no_tuning():
 
 
 def test_a_big_argument_is_copied_once(monkeypatch):
-    op, copied = cf.TunableSet("pages", key=lambda pool, query: cf.anchor(len(pool))), []
+    op, copied = cf.TunableSet("pages"), []
     op.tunable(lambda pool, query, n: time.sleep(0.002 * n) or pool[:8] @ query, name="only", space={"n": [1, 0]})
     pool = np.random.default_rng(0).random((1 << 16, 256), "f4")
 

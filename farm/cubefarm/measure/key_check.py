@@ -124,15 +124,15 @@ class KeyCheck:
         if not moves:
             return
         for together, *alone in await self._session.run(self._context, Bench.extreme_probes, self._key, moves, seconds):
-            if not await self._passes_one(together, variant, evidence):
+            if await self._first_passed(together, variant, evidence) != 0:  # one move may have held the others back
                 for calls in alone:
-                    await self._passes_one(calls, variant, evidence)
+                    await self._first_passed(calls, variant, evidence)
 
-    async def _passes_one(self, calls: list[Call], variant: Variant, evidence: KeyEvidence) -> bool:
-        for call in calls:
+    async def _first_passed(self, calls: list[Call], variant: Variant, evidence: KeyEvidence) -> int | None:
+        for place, call in enumerate(calls):
             if await self._attempt(call, variant, evidence, excusable=True) is _Result.PASSED:
-                return True
-        return False
+                return place
+        return None
 
     async def _attempt(self, call: Call, variant: Variant, evidence: KeyEvidence, excusable: bool = False) -> _Result:
         """An `excusable` probe is dropped if the default variant fails there too: no application makes that call."""

@@ -63,6 +63,8 @@ def resolve(query: Query) -> list[Candidate]:
         earlier = set(map(_terms, found)) if offered else set()
         fresh = [candidate for candidate in offered if _terms(candidate) not in earlier] if earlier else offered
         found += [candidate for candidate in fresh if not _is_broken(candidate, query)]
+    if found and (found[0].alignments or found[0].written):  # a call that fails these conditions must count as a miss
+        found = [each for each in found if not query.op.is_default(each.variant, query.live.backend.kind)]
     return found
 
 

@@ -48,16 +48,23 @@ def _allow_two_threads(machine_cores: Sequence[int]) -> None:
 
 def _first_with_helpers(runs: Sequence[Callable[[], object]]) -> int | None:
     for place, run in enumerate(runs):
-        seconds, threads = _seconds_of_others(), _threads()
+        threads = _threads()
         try:
-            run()
+            # Other threads' time may be a pool's last spin, so it must show twice.
+            is_helped = _is_helped(run) and _is_helped(run)
         except Unsupported:
             continue
         except BaseException:  # with more threads it may need a binary that was never built
             return place
-        if _threads() - threads or _seconds_of_others() - seconds > _NOISE_SECONDS:
+        if is_helped or _threads() - threads:
             return place
     return None
+
+
+def _is_helped(run: Callable[[], object]) -> bool:
+    before = _seconds_of_others()
+    run()
+    return _seconds_of_others() - before > _NOISE_SECONDS
 
 
 def _wait_for_idle_pools() -> None:
