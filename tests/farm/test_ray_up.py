@@ -139,6 +139,7 @@ ray up -y --disable-usage-stats cluster.yaml
 ray rsync-up cluster.yaml ../mine/ '~/mine/'
 # The head alone could finish before a worker has joined.
 ray exec cluster.yaml 'until cubefarm devices --address auto | grep -q 10.88.0.[34]; do sleep 2; done'
+ray exec cluster.yaml 'until [ $(cubefarm devices --address auto | grep -c "cpu 0") = 3 ]; do sleep 2; done'
 ray exec cluster.yaml 'cubefarm sweep mine/calls.txt --out results --address auto' >../log 2>&1
 ray rsync-down cluster.yaml '~/results/' ../out/
 ray down -y cluster.yaml

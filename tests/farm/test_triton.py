@@ -187,6 +187,27 @@ def test_a_fingerprint_follows_the_code_alone(load, old, new, stale):
     assert (before != after) == stale
 
 
+@pytest.mark.parametrize(
+    ("old", "new", "stale"),
+    [
+        ("tl.program_id(0) * BLOCK", "tl.program_id(1) * BLOCK", True),
+        ("return x * FACTOR", "return FACTOR * x", True),
+        ("tl.constexpr(2)", "tl.constexpr(3)", True),
+        ('args["BLOCK"] == 0', 'args["BLOCK"] == 1', True),
+        ('<= named["n"]', '< named["n"]', True),
+        ("    at = tl", "    # a comment\n\n    at  =  tl", False),
+        ("(4096, 4)]", "(4096, 4), (32, 1)]\nprint('imported')", False),
+        ("len(x), twice)", "x.numel(), twice)", False),
+    ],
+)
+def test_an_attached_kernels_fingerprint_follows_what_it_names(load, old, new, stale):
+    from cubefarm.integrations.triton.fingerprint import fingerprint_of
+
+    source = KERNELS.replace("CHANGE(tl.load", "twice(tl.load")
+    before, after = (fingerprint_of(load(text).kernel) for text in (source, source.replace(old, new)))
+    assert (before != after) == stale
+
+
 @pytest.fixture
 def interpreted(load, monkeypatch):
     monkeypatch.setenv("TRITON_INTERPRET", "1")

@@ -115,6 +115,7 @@ def test_the_sweep_names_each_faulty_config_with_its_file_and_line(swept):
     assert len(audit) == 2
     assert any("TWICE=True" in text and "outvoted on `x`" in text for text in audit)
     assert any(f"WILD={1 << 45}" in text and "crashed" in text for text in audit)
+    assert "it differs from the majority" in swept.printed, "and no recorded value is quoted"
     assert "kernels.py:41: config ROWS=32 COLUMNS=64" in swept.printed
     failures = Counter(outcome.status for _, outcome in swept.outcomes() if outcome.status != Status.OK)
     assert failures == {Status.WRONG: 3, Status.CRASHED: 2}

@@ -149,10 +149,11 @@ class Bench:
     def is_voted(self, case_id: CaseId) -> bool:
         return isinstance(self._find(case_id.call)[0], VotedSet)
 
-    def survey(self, case_id: CaseId) -> tuple[list[Variant], list[str]]:
-        """The call's own space, and the names of its buffers."""
+    def survey(self, case_id: CaseId) -> tuple[list[Variant], list[str], dict[str, str]]:
+        """The call's own space, the names of its buffers, and the fingerprints of the code as it is on this machine."""
         case = self._voted(case_id)
-        return case.op.variants_for(case.operands.args, case.operands.kwargs), case.names()
+        fingerprints = {name: case.op.fingerprint(name) for name in case.op.tunables}
+        return case.op.variants_for(case.operands.args, case.operands.kwargs), case.names(), fingerprints
 
     def ballot(self, case_id: CaseId, variant: Variant, leaders: list[Variant]) -> dict[str, list[int]]:
         case = self._voted(case_id)

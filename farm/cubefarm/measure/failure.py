@@ -1,5 +1,6 @@
 """A request that got no answer."""
 
+import re
 from dataclasses import dataclass
 
 from cubefarm.backends.base import Backend
@@ -12,6 +13,8 @@ from cubefarm.store.outcomes import Status
 from cubejit import CompileError, MissingToolchain, Unsupported
 
 _MAX_MESSAGE = 8000
+_QUOTED_NUMBERS = re.compile(r"it (?:has|gives) .*, and the (reference|majority) .*")
+_QUOTED_BY_COMPARE = re.compile(r"(?<=`compare` rejects it): .*", re.DOTALL)
 
 
 @dataclass(eq=False)
@@ -43,6 +46,14 @@ def failure_of(error: BaseException, backend: Backend) -> Failure:
         backend.synchronize()
     except RuntimeError:  # only a new process gets the device back
         failure.needs_restart = True
+    return failure
+
+
+def without_values(failure: Failure) -> Failure:
+    """Recorded values are private, and a message goes into the journal and the report."""
+    if failure.status is Status.WRONG:
+        failure.message = _QUOTED_NUMBERS.sub(r"it differs from the \1", failure.message)
+        failure.message = _QUOTED_BY_COMPARE.sub("", failure.message)
     return failure
 
 

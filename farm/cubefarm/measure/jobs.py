@@ -67,6 +67,7 @@ class FinalJob(NamedTuple):
 class VoteDone(NamedTuple):
     outcomes: tuple[Outcome, ...]  # of those that did not run
     variants: tuple[Variant, ...]
+    fingerprints: dict[str, str]  # a library may set its constants by the device, which the driver's machine may lack
     speaker: Variant | None  # for the majority: it stands in for a reference. None if nothing ran
     uncompared: tuple[int, ...] = ()
     outvoted: tuple[Variant, ...] = ()

@@ -9,7 +9,7 @@ from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar
 from cubefarm.compilers.builds import BuildNeeded, Recipe
 from cubefarm.declare.tunable import Variant
 from cubefarm.measure.bench import Bench, NotSolved
-from cubefarm.measure.failure import Failure, failure_of
+from cubefarm.measure.failure import Failure, failure_of, without_values
 from cubefarm.measure.inputs import CaseId
 from cubefarm.store.outcomes import Status
 
@@ -73,7 +73,8 @@ def perform(bench: Bench, request: Request, caught: type[BaseException] = Except
     except BuildNeeded as missing:
         return NeedsBuild(missing.recipe)
     except caught as error:
-        return failure_of(error, bench.backend)
+        failure = failure_of(error, bench.backend)
+        return without_values(failure) if request.case.call.values else failure
 
 
 class Session(ABC):

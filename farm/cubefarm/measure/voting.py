@@ -19,7 +19,7 @@ async def hold_vote(
     session: Session, context: RequestContext, everyone: bool = False, left_out: Collection[str] = ()
 ) -> VoteDone:
     """A few unlike variants vote first, and the rest only if those differ. `left_out` are known not to run."""
-    variants, buffers = await session.run(context, Bench.survey)
+    variants, buffers, fingerprints = await session.run(context, Bench.survey)
     able = {variant.identity: variant for variant in variants if variant.identity not in left_out}
     vote: Vote[str] = Vote()
     failed: list[Outcome] = []
@@ -49,8 +49,9 @@ async def hold_vote(
             count = 1
         await asyncio.gather(*map(cast, waiting[:count]))
         del waiting[:count]
+    done = VoteDone(tuple(failed), tuple(variants), fingerprints, None)
     if not vote.voters:
-        return VoteDone(tuple(failed), tuple(variants), None, device_suspect=any(each.is_fault for each in failed))
+        return done._replace(device_suspect=any(outcome.is_fault for outcome in failed))
     majority = vote.majority()
     notes = [
         f"{buffers[place]} is not compared: no majority of its {majority.voters} configs agrees on it"
@@ -59,4 +60,5 @@ async def hold_vote(
     if majority.voters == 1 < len(variants):
         notes.append("only one config runs, so it is not compared")
     outvoted = tuple(able[voter] for voter in majority.outvoted)
-    return VoteDone(tuple(failed), tuple(variants), able[majority.speaker], majority.undecided, outvoted, tuple(notes))
+    speaker = able[majority.speaker]
+    return done._replace(speaker=speaker, uncompared=majority.undecided, outvoted=outvoted, notes=tuple(notes))

@@ -57,7 +57,14 @@ class Candidates:
         first = vote.variants[0]
         space = Space([variant.config for variant in vote.variants], [])
         stand_ins = (vote.speaker,) if vote.speaker else ()
-        return replace(self, spaces={first.tunable: space}, defaults=(first,), first_default=first, stand_ins=stand_ins)
+        return replace(
+            self,
+            spaces={first.tunable: space},
+            defaults=(first,),
+            first_default=first,
+            stand_ins=stand_ins,
+            fingerprints=vote.fingerprints,
+        )
 
     def code_versions(self, call: Call) -> dict[str, str]:
         """A tunable's outcomes on a call hold for as long as its own stays."""

@@ -1,1 +1,3 @@
-"""Triton's autotuned kernels as sets: all of a process's at once, or one by one. Importing this needs no Triton."""
+"""Triton's autotuned kernels as sets: all of a process's at once, or one by one."""
+
+import triton  # noqa: F401  (under `cubefarm run` this imports the modules here, so none may be half loaded)

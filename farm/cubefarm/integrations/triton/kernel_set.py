@@ -12,7 +12,7 @@ from typing import Any
 
 import triton
 from triton.runtime import _allocation
-from triton.runtime.autotuner import Autotuner, Heuristics
+from triton.runtime.autotuner import Autotuner
 
 from cubefarm.calls.keys import plain, stable_text
 from cubefarm.compilers import triton_kernels
@@ -22,6 +22,7 @@ from cubefarm.declare.tunable import Planned, Tunable, Variant
 from cubefarm.declare.voted import VotedSet
 from cubefarm.integrations.triton import autotuners
 from cubefarm.integrations.triton.arguments import Parameters
+from cubefarm.integrations.triton.fingerprint import fingerprint_of, hooks_of
 from cubefarm.runtime.state import ServedSet
 from cubefarm.space import Config
 from cubefarm.util.pickling import pickled
@@ -45,7 +46,7 @@ class KernelSet(ServedSet, VotedSet):
         self.module = function.__module__
         self.place = place or _place_of(tuner)
         self.tunables[TUNABLE] = _Configs(self)
-        self._recorded_reach: Reach | None = None
+        self._recorded_fingerprint: str | None = None
 
     def summary(self, args: tuple, kwargs: dict[str, Any]) -> dict[str, Any]:
         return self.parameters.summary(args, kwargs)
@@ -62,17 +63,16 @@ class KernelSet(ServedSet, VotedSet):
 
     def reach(self, tunable: str) -> Reach:
         if tunable not in self._reaches:
-            from cubefarm.declare.fingerprint.reach import fingerprint_of
-
-            self._reaches[tunable] = self._recorded_reach or fingerprint_of(layers(self.tuner)[-2], *_hooks(self.tuner))
+            fingerprint = self._recorded_fingerprint or fingerprint_of(self.tuner)
+            self._reaches[tunable] = Reach(fingerprint, frozenset(), frozenset({"triton"}))
         return self._reaches[tunable]
 
     def pickled(self) -> bytes:
         """For a sweep. A kernel that goes by value takes its fingerprint along, since that is read from files."""
         is_copied = triton_kernels.importable_as(self.tuner) is None
-        reach = self.reach(TUNABLE)._replace(files=frozenset()) if is_copied else None
+        fingerprint = self.fingerprint(TUNABLE) if is_copied else None
         tuner = pickled(self.tuner, reduce_kernel)[0]
-        return pickle.dumps(_Revival((triton_kernels.own_folders(), tuner, self.name, self.place, reach)))
+        return pickle.dumps(_Revival((triton_kernels.own_folders(), tuner, self.name, self.place, fingerprint)))
 
 
 class _Revival:
@@ -83,11 +83,11 @@ class _Revival:
         return _revived, self._arguments
 
 
-def _revived(folders: list[str], tuner: bytes, name: str, place: str, reach: Reach | None) -> KernelSet:
+def _revived(folders: list[str], tuner: bytes, name: str, place: str, fingerprint: str | None) -> KernelSet:
     triton_kernels.search_also(folders)
-    found = KernelSet(pickle.loads(tuner), name, place if reach else None)
-    if reach:
-        found._recorded_reach, found.module = reach, ""
+    found = KernelSet(pickle.loads(tuner), name, place if fingerprint else None)
+    if fingerprint:
+        found._recorded_fingerprint, found.module = fingerprint, ""
     return found
 
 
@@ -133,13 +133,6 @@ def _provide_scratch_memory() -> None:
         triton.set_allocator(lambda size, alignment, stream: torch.empty(size, dtype=torch.int8, device="cuda"))
 
 
-def _hooks(tuner: Autotuner) -> list[Callable]:
-    """The code besides the kernel's that decides what a launch does, once it has a config."""
-    heuristics = [each for layer in layers(tuner) if isinstance(layer, Heuristics) for each in layer.values.values()]
-    pre_hooks = {getattr(hook, "__code__", None): hook for config in tuner.configs if (hook := config.pre_hook)}
-    return [*heuristics, *pre_hooks.values(), *filter(None, [tuner.early_config_prune])]
-
-
 def _name_of(tuner: Autotuner) -> str:
     """The same in every process. It ends with the function's name."""
     function = layers(tuner)[-1]
@@ -162,7 +155,7 @@ def _digest_of_making(tuner: Autotuner) -> str:
     """Kernels from one factory share a name, and differ in what they close over."""
     *_, jitted, function = layers(tuner)
     facts = [source_of(jitted)[0], tuner.keys, [variant_of(config).identity for config in tuner.configs]]
-    for each in filter(inspect.isfunction, (function, *_hooks(tuner))):
+    for each in filter(inspect.isfunction, (function, *hooks_of(tuner))):
         for value in (*inspect.getclosurevars(each).nonlocals.values(), *(each.__defaults__ or ())):
             try:
                 facts.append(stable_text(value))

@@ -38,7 +38,7 @@ class _AttachingLoader:
             import cubefarm
 
             cubefarm.attach_triton()
-        except ImportError as error:
+        except Exception as error:  # the program must run whatever happens here
             print(f"cubefarm: Triton tunes itself in {sys.executable}: {error}", file=sys.stderr)
 
 
