@@ -158,4 +158,4 @@ def test_a_model_gives_the_same_tokens_on_tuned_matmuls(project, device):
         runpy.run_path({str(EXAMPLES / "distilgpt2/run.py")!r}, run_name="__main__")
     """
     assert "Both give the same 8 tokens" in project.python(code).stdout
-    assert "cubeops.matmul(f32[1, 1, 64], f32[200, 64].T)" in project.entries()
+    assert 'cubeops.matmul(f32[1, 1, 64], f32[200, 64].T).on(arrays="torch")' in project.entries()
