@@ -299,6 +299,9 @@ EDITS = {
     "an import in a function": case("def scaled(x):\n    import h\n    return h.scaled(x)", h_py=SCALED),
     "import_module": case("", "importlib.import_module('h').scaled(x)", h_py=SCALED),
     "import_module of a computed name": case("", "importlib.import_module(f'h_{x.ndim}').scaled(x)", h_1_py=SCALED),
+    "import_module of a file's name": case(
+        "", "importlib.import_module('h.py'.removesuffix('.py')).scaled(x)", h_py=SCALED
+    ),
     "a module patched by another": case(
         "import g, h", "h.scaled(x)", g_py="import h\nh.scaled = lambda x: @@", h_py=""
     ),

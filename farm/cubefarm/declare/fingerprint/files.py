@@ -83,7 +83,7 @@ class Files:
         folder = Path(home.file).absolute().parent
         root = folder.parents[depth - 1] if (depth := _depth(home)) else folder
         for text in sorted(self._strings):
-            if _MODULE_NAME.fullmatch(text.removesuffix(".")) and text.strip("._"):
+            if _MODULE_NAME.fullmatch(text.removesuffix(".")) and text.removesuffix(".py").strip("._"):
                 stem = text.removesuffix(".py").lstrip(".").replace(".", "/")
                 patterns = [f"{stem}*.py"] if text.endswith(("_", ".")) else [f"{stem}.py", f"{stem}/__init__.py"]
                 found = {path for start in (folder, root) for pattern in patterns for path in start.glob(pattern)}
