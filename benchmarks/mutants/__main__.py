@@ -117,7 +117,11 @@ def report(entrants: list[Entrant]) -> bool:
     for each in escaped:
         print(f"  {each.package}: {each.mutation}\n    {len(each.wrong_calls)}, such as {each.wrong_calls[0].label}")
     controls = {each.subject.name: each.calls_served_by(MUTANT) for each in entrants if not each.mutation}
-    print(f"Of {CALLS} calls, each unmutated variant served:", *(f"{name} {n}" for name, n in controls.items()), sep="\n  ")
+    print(
+        f"Of {CALLS} calls, each unmutated variant served:",
+        *(f"{name} {n}" for name, n in controls.items()),
+        sep="\n  ",
+    )
     fewest = min(mutants, key=lambda each: each.calls_served_by(MUTANT, "original"))
     least = fewest.calls_served_by(MUTANT, "original")
     print(f"In a mutant's set, the two variants together served at least {least} ({fewest.package}).")

@@ -47,9 +47,15 @@ RULES: dict[str, list[tuple[str, list[str]]]] = {
     ],
     "accumulator types": [
         (r"cj\.f32(?=\.line)", [*_NARROW_FLOATS, "cj.i32"]),
-        (r"total \+= (?!.*;)(.*)", [rf"total += cj.f32.line(width)({type}.line(width)(\1))" for type in _NARROW_FLOATS]),
+        (
+            r"total \+= (?!.*;)(.*)",
+            [rf"total += cj.f32.line(width)({type}.line(width)(\1))" for type in _NARROW_FLOATS],
+        ),
         (r"\b(?:self|problem|way)\.accumulator(?=\.line|\()", [*_NARROW_FLOATS]),
-        (r"(?<=return )self\.accumulator\((.*)\)$", [rf"self.accumulator({t}(\1))" for t in (*_NARROW_FLOATS, "cj.i8")]),
+        (
+            r"(?<=return )self\.accumulator\((.*)\)$",
+            [rf"self.accumulator({t}(\1))" for t in (*_NARROW_FLOATS, "cj.i8")],
+        ),
         (r"kept \+ new$", [rf"kept.type({type}(kept + new))" for type in (*_NARROW_FLOATS, "cj.i16")]),
         (r"(?<=x, y: )x \+ y", [rf"x.type({type}(x + y))" for type in _NARROW_FLOATS]),
         (r"\b(index_type|counter|index)\(([\w.]+)\)", [r"\1(cj.i8(\2))", r"\1(cj.u8(\2))"]),
