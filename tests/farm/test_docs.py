@@ -10,6 +10,7 @@ import shlex
 import shutil
 import sys
 from pathlib import Path
+from typing import NamedTuple
 
 import pytest
 
@@ -19,7 +20,7 @@ from cubefarm.cli import commands
 ROOT = Path(__file__).parents[2]
 PAGES = [str(path.relative_to(ROOT)) for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))]
 OF_THE_COMPILER = {f"docs/{name}.md" for name in ("language", "operations", "simulator", "tutorial")}
-NEEDS_MORE = re.compile(r"\b(make|pip|ray|vllm|pytest) |--device cuda|benchmarks/")
+NEEDS_MORE = re.compile(r"\b(make|pip|ray|vllm|pytest) |--device cuda|benchmarks/|train\.py|sbatch ")
 
 
 def blocks(page):
@@ -30,8 +31,8 @@ def runs(language, text):
     return language == "python" or (language == "sh" and not NEEDS_MORE.search(text))
 
 
-def run_examples(project, page):
-    """Returns what they print."""
+def run_examples(project, page, epilogue=""):
+    """Returns what they print. `epilogue` is Python that runs after the page's own."""
     code = {"sh": "", "python": ""}
     for language, text in blocks(page):
         if name := re.match(r"(?:#|//) (\w+\.\w+)(, continued)?\n", text):
@@ -39,7 +40,7 @@ def run_examples(project, page):
                 file.write(text)
         elif runs(language, text):
             code[language] += text
-    project.write("page.py", code["python"])
+    project.write("page.py", code["python"] + epilogue)
     path = f"{Path(sys.executable).parent}:/usr/bin:/bin"
     return project.run("sh", "-ec", code["sh"] + "python page.py", PATH=path).stdout
 
@@ -64,10 +65,27 @@ def test_every_variant_on_the_page_on_tuning_is_right(tuned):
     }
 
 
+class Expected(NamedTuple):
+    pattern: str  # of what a page's examples print
+    epilogue: str = ""  # prints what they leave unsaid
+
+
 EXPECTED = {
-    "README.md": r"tuned=False.*tuned=True",
-    "docs/production.md": r"tuned=True.*tuned=False.*'hits': 1, 'misses': 1.*blur\(f32\[500\]\)",
-    "docs/report.md": r"Wrote out/report.html\nWrote all.html",
+    "README.md": Expected(r"tuned=False.*tuned=True"),
+    "docs/cubeops.md": Expected(
+        r"^768.0 \(16,\) 12288.0 float16 384.0\n$",
+        "print(logits[0, 0], best.shape, total[0], halves.dtype, halves[0, 0])",
+    ),
+    "docs/other-tools.md": Expected(
+        r"cubeops.matmul\(f16\[292, 512\], f16\[1024, 512\].T\).*\nblur.blur,blur.blur\(f32\[1000000\]\),",
+        "print(open('model.txt').read(), open('choices.csv').read())",
+    ),
+    "docs/own-code.md": Expected(r"^Resources\(registers=[1-9]\d*, spill_bytes=0.*\n\[3. 3. 3. 3.\]\n$", "print(y)"),
+    "docs/production.md": Expected(
+        r"^key\n.*another call with its key.*\ndefault\n.*the nearest entry is blur.blur\(f32\[1000000\]\)"
+        r".*'hits': 1, 'misses': 1.*\nblur.blur\(f32\[500\]\) "
+    ),
+    "docs/report.md": Expected(r"Wrote out/report.html\nWrote all.html"),
 }
 WITH_TESTS_OF_THEIR_OWN = {"docs/triton.md", "docs/tuning.md", "docs/ci.md", "docs/pytorch.md"}
 WITH_EXAMPLES = {page for page in PAGES if any(runs(*block) for block in blocks(page))}
@@ -75,7 +93,10 @@ WITH_EXAMPLES = {page for page in PAGES if any(runs(*block) for block in blocks(
 
 @pytest.mark.parametrize("page", sorted(WITH_EXAMPLES - OF_THE_COMPILER - WITH_TESTS_OF_THEIR_OWN))
 def test_a_pages_examples_run_as_written(reader, page):
-    assert re.search(EXPECTED.get(page, ""), run_examples(reader, page), re.DOTALL)
+    assert page in EXPECTED, "say what this page's examples print"
+    pattern, epilogue = EXPECTED[page]
+    printed = run_examples(reader, page, epilogue)
+    assert re.search(pattern, printed, re.DOTALL), printed
 
 
 @pytest.mark.slow
@@ -98,6 +119,9 @@ def test_every_command_fragment_and_sweep_file_parses(tmp_path, page):
     for language, text in blocks(page):
         if language == "py":
             ast.parse(text)
+            if ").on(" in text:
+                (tmp_path / "calls.txt").write_text(text)
+                assert read_calls(tmp_path / "calls.txt")
         elif language == "toml" and "[[sweep]]" in text:
             (tmp_path / "sweep.toml").write_text(text)
             assert read_calls(tmp_path / "sweep.toml")
