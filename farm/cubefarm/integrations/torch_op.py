@@ -41,7 +41,7 @@ def torch_op(
     moved = [parameter.name for parameter in typed[positional:] if parameter.kind is not parameter.KEYWORD_ONLY]
 
     def call(function: Callable, /, *args: Any, **kwargs: Any) -> Any:
-        """DeviceLock keyword-only tensors, which the op takes by position, back into keywords."""
+        """Turn keyword-only tensors, which the op takes by position, back into keywords."""
         return function(*args[:positional], **dict(zip(moved, args[positional:], strict=False)), **kwargs)
 
     traced: list[bool] = []  # not empty once a graph has relied on shapes that were extrapolated

@@ -1,4 +1,4 @@
-"""CheckResult the fastest config in few trials. Pure logic on plain data: nothing here compiles or times.
+"""Finding the fastest config in few trials. Pure logic on plain data: nothing here compiles or times.
 
     search = Search([{"block": block, "rows": rows} for block in (64, 128, 256) for rows in range(1, 9)])
     for _ in range(4):
