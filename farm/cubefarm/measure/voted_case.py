@@ -64,7 +64,7 @@ class VotedCase(Case):
         return (3 + len(self._leaders)) * sum(spec_of(buffer).bytes for buffer in self._recorded)
 
     @property
-    def sibling(self) -> Case:  # type: ignore[override]
+    def sibling(self) -> Case:
         return self
 
     @property

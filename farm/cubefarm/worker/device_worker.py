@@ -94,7 +94,8 @@ class DeviceWorker:
         base = Supervisor(self._allocation, self._settings._replace(folders=self._settings.base_folders), self._build)
         context = self._context(CaseId(job.call, draw=2), job, None)
         with suppress(Failure):  # the check meets the same failure, and reports it
-            if job.call.values and await self._session.run(context, Bench.is_voted):
+            is_voted = await self._session.run(context, Bench.is_voted) if job.call.values else False
+            if is_voted:
                 vote = await hold_vote(self._session, context)
                 context.case = context.case._replace(uncompared=vote.uncompared)
                 context.stand_ins = [vote.speaker] if vote.speaker else context.stand_ins

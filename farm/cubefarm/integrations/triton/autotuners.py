@@ -3,7 +3,7 @@
 Nothing here changes an autotuner's `configs` or `nargs`, so all of it is safe under threads.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sized
 from functools import cache, wraps
 from typing import Any
 
@@ -50,6 +50,12 @@ def pruned(tuner: Autotuner, args: tuple, kwargs: dict[str, Any]) -> list:
     return list(twin.prune_configs(dict(kwargs)))
 
 
+def has_pruner(tuner: Autotuner) -> bool:
+    return (
+        bool(tuner.early_config_prune or tuner.perf_model) or type(tuner).prune_configs is not Autotuner.prune_configs
+    )
+
+
 def launcher(tuner: Autotuner, config: triton.Config) -> Launch:
     """What launches with this config and times nothing. It runs the config's `pre_hook`, and sets `best_config`."""
     run, options = own_run(type(tuner)), config.all_kwargs()
@@ -71,7 +77,7 @@ def reset(tuner: Autotuner, config: triton.Config, args: tuple, kwargs: dict[str
     tuner.pre_hook(named(tuner, args, kwargs) | config.all_kwargs(), reset_only=True)
 
 
-def would_time(tuner: Autotuner, candidates: list) -> bool:
+def would_time(tuner: Autotuner, candidates: Sized) -> bool:
     """Whether Triton would tune, and then reset, on a new key."""
     return len(candidates if VERSION >= (3, 8) else tuner.configs) > 1
 
@@ -83,7 +89,7 @@ def tuning_key(tuner: Autotuner, args: tuple, kwargs: dict[str, Any]) -> tuple:
     return (*(given[name] for name in tuner.keys if name in given), *types)
 
 
-def _family(kind: type) -> Iterator[type]:
+def _family(kind: Any) -> Iterator[type]:
     yield kind
     for subclass in kind.__subclasses__():
         yield from _family(subclass)
@@ -108,7 +114,8 @@ def _wrap_run(kind: Any, front: Front) -> None:
 
 def _twin(tuner: Autotuner, configs: list) -> Any:
     """The same autotuner, in that it shares its attributes, but with `configs` and `nargs` of its own."""
-    twin: Any = object.__new__(_twin_class(type(tuner)))
+    kind: Any = type(tuner)
+    twin: Any = object.__new__(_twin_class(kind))
     twin.__dict__ = tuner.__dict__
     twin.configs, twin.nargs = configs, None
     return twin

@@ -36,6 +36,13 @@ def variant_of(config: triton.Config) -> Variant:
     return Variant(TUNABLE, {name: plain(value) for name, value in config.all_kwargs().items()})
 
 
+def _by_identity(configs: list[triton.Config]) -> dict[str, triton.Config]:
+    found: dict[str, triton.Config] = {}
+    for config in configs:
+        found.setdefault(variant_of(config).identity, config)
+    return found
+
+
 class KernelSet(ServedSet, VotedSet):
     """A sweep calls its variants on a recorded launch: the kernel's arguments, with a RecordedGrid as `grid`."""
 
@@ -45,6 +52,7 @@ class KernelSet(ServedSet, VotedSet):
         self.tuner, self.parameters = tuner, Parameters(tuner)
         self.module = function.__module__
         self.place = place or _place_of(tuner)
+        self.declared, self._declared_list = _by_identity(tuner.configs), list(tuner.configs)
         self.tunables[TUNABLE] = _Configs(self)
         self._recorded_fingerprint: str | None = None
 
@@ -53,10 +61,9 @@ class KernelSet(ServedSet, VotedSet):
 
     def offered(self, args: tuple, kwargs: dict[str, Any]) -> dict[str, triton.Config]:
         """The configs that its pruner gives for a launch, by the identities of their variants."""
-        found: dict[str, triton.Config] = {}
-        for config in autotuners.pruned(self.tuner, args, kwargs):
-            found.setdefault(variant_of(config).identity, config)
-        return found
+        if not autotuners.has_pruner(self.tuner) and self.tuner.configs == self._declared_list:
+            return self.declared
+        return _by_identity(autotuners.pruned(self.tuner, args, kwargs))
 
     def variants_for(self, args: tuple, kwargs: dict[str, Any]) -> list[Variant]:
         return list(map(variant_of, self.offered(args, kwargs).values()))
@@ -96,8 +103,8 @@ class _Configs(Tunable):
 
     def __init__(self, op: KernelSet) -> None:
         self._op = op
-        space = {variant.identity: variant.config for variant in map(variant_of, op.tuner.configs)}
-        super().__init__(_any_arguments, TUNABLE, list(space.values()), None, None, None, (), True, False)
+        space = [variant_of(config).config for config in op.declared.values()]
+        super().__init__(_any_arguments, TUNABLE, space, None, None, None, (), True, False)
 
     def allows(self, config: Config) -> bool:
         return True

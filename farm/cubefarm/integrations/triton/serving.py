@@ -1,8 +1,7 @@
 """What a launch of an attached kernel does: it is served from the cache, recorded, or left to Triton."""
 
-import math
 import pickle
-from contextlib import suppress
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import triton
@@ -13,11 +12,11 @@ from triton.runtime.errors import PTXASError
 from cubefarm.backends import backend_named
 from cubefarm.backends.arrays import arrays_in
 from cubefarm.backends.arrays.describe import describe, place_of
-from cubefarm.declare.tunable import Variant
 from cubefarm.errors import CacheMiss
 from cubefarm.integrations.triton import autotuners
 from cubefarm.integrations.triton.autotuners import Launch
-from cubefarm.integrations.triton.kernel_set import KernelSet, variant_of
+from cubefarm.integrations.triton.kernel_set import KernelSet
+from cubefarm.integrations.triton.ordering import in_order
 from cubefarm.integrations.triton.recording import KernelRecording
 from cubefarm.runtime import state
 from cubefarm.runtime.explanation import why_missed
@@ -30,7 +29,6 @@ from cubefarm.store.cache import CorruptCache
 from cubefarm.store.entries import Entry
 
 _DOES_NOT_LAUNCH = (triton.OutOfResources, CompileTimeAssertionFailure, PTXASError)  # Triton's tuning skips these too
-_OTHER_VALUE = 4.0  # a flag that differs counts as much as a size that is 16 times another
 
 
 class _Dispatch(NamedTuple):
@@ -74,9 +72,9 @@ class AttachedKernel:
                 self._counter(query, is_hit=False, is_predicted=False).calls += 1
                 raise CacheMiss(f"no tuned choice for {query.live}: {why_missed(query)}")
         if times_nothing and (offered := self.op.offered(args, kwargs)):
-            ranked = _in_order(offered, tuned, query, swept)
-            result, config, launch = self._first_that_launches(ranked, args, kwargs)
-            is_hit = variant_of(config) in tuned
+            identities = in_order(offered, tuned, query, swept)
+            result, identity, launch = self._first_that_launches(offered, identities, args, kwargs)
+            is_hit = any(variant.identity == identity for variant in tuned)
         else:
             launch, is_hit = self._tune_itself, False
             result = launch(args, kwargs)
@@ -122,18 +120,18 @@ class AttachedKernel:
             return True, False
 
     def _first_that_launches(
-        self, configs: list[triton.Config], args: tuple, kwargs: dict[str, Any]
-    ) -> tuple[Any, triton.Config, Launch]:
-        if not kwargs.get("warmup") and autotuners.would_time(self.tuner, configs):
-            self._reset_once(configs[0], args, kwargs)
-        for config in configs:
-            launch = autotuners.launcher(self.tuner, config)
+        self, offered: dict[str, triton.Config], identities: Iterable[str], args: tuple, kwargs: dict[str, Any]
+    ) -> tuple[Any, str, Launch]:
+        refusals = []
+        for identity in identities:
+            if not kwargs.get("warmup") and autotuners.would_time(self.tuner, offered):
+                self._reset_once(offered[identity], args, kwargs)
+            launch = autotuners.launcher(self.tuner, offered[identity])
             try:
-                return launch(args, kwargs), config, launch
-            except _DOES_NOT_LAUNCH:
-                if config is configs[-1]:
-                    raise
-        raise AssertionError("there is a config")
+                return launch(args, kwargs), identity, launch
+            except _DOES_NOT_LAUNCH as refusal:
+                refusals.append(refusal)
+        raise refusals[0]
 
     def _reset_once(self, config: triton.Config, args: tuple, kwargs: dict[str, Any]) -> None:
         """Triton zeroes when it has tuned, so once for each of its keys. Programs rely on both halves of that."""
@@ -151,41 +149,3 @@ class AttachedKernel:
         if is_hit:
             return usage.hits
         return usage.misses_for(query.live.call.text, lambda: f"{query.live}: {why_missed(query)}", is_predicted)
-
-
-def _in_order(offered: dict[str, triton.Config], tuned: list[Variant], query: Query, swept: list[Entry]) -> list:
-    """The call's choices; then the predicted configs; then those most like them; last, those that failed in a sweep."""
-    first = [offered[variant.identity] for variant in tuned if variant.identity in offered]
-    if not swept:
-        return list(dict.fromkeys([*first, *offered.values()]))
-    if first:
-        return [*dict.fromkeys(first), *(config for config in offered.values() if config not in first)]
-    predicted = _predicted(query) or [entry.choices[0].variant for entry in swept]
-    places = {variant.identity: place for place, variant in enumerate(predicted)}
-    faulty, fingerprint = {fault for entry in swept for fault in entry.faulty}, swept[0].choices[0].fingerprint
-    declared = query.op.tunables[predicted[0].tunable].space
-
-    def rank(identity: str) -> tuple:
-        variant = variant_of(offered[identity])
-        place = places.get(identity, math.inf) if predicted[0].config in declared else 0  # else a pruner made it
-        return bool(faulty) and variant.fault_id(fingerprint) in faulty, place, _unlikeness(variant, predicted[0])
-
-    return [offered[identity] for identity in sorted(offered, key=rank)]
-
-
-def _predicted(query: Query) -> list[Variant]:
-    with suppress(CorruptCache):
-        if predictor := query.loaded.predictor(query.op):
-            return predictor.ranked_variants(query.op, query.live)
-    return []
-
-
-def _unlikeness(one: Variant, other: Variant) -> float:
-    total = 0.0
-    for name in one.config.keys() | other.config.keys():
-        ours, theirs = one.config.get(name), other.config.get(name)
-        if type(ours) is type(theirs) is int and min(ours, theirs) > 0:  # type: ignore[type-var, operator]
-            total += abs(math.log2(ours / theirs))  # type: ignore[operator]
-        elif ours != theirs:
-            total += _OTHER_VALUE
-    return total
