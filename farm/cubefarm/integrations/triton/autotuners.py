@@ -61,7 +61,9 @@ def launcher(tuner: Autotuner, config: triton.Config) -> Launch:
     run, options = own_run(type(tuner)), config.all_kwargs()
 
     def through_its_run(args: tuple, kwargs: dict[str, Any]) -> Any:
-        return run(_twin(tuner, [config]), *args, **kwargs)
+        twin = _twin(tuner, [config])
+        twin._cubefarm_launch = directly
+        return run(twin, *args, **kwargs)
 
     def directly(args: tuple, kwargs: dict[str, Any]) -> Any:
         tuner.best_config = config
@@ -105,7 +107,10 @@ def _wrap_run(kind: Any, front: Front) -> None:
     def run(self: Autotuner, /, *args: Any, **kwargs: Any) -> Any:
         if self._cubefarm_outermost is kind:
             return front(self, args, kwargs)
-        return own(self, *args, **kwargs)  # a subclass has called its parent's
+        # A subclass has called its parent's. With one config, all that Triton's own does is launch it.
+        if kind is Autotuner and (launch := getattr(self, "_cubefarm_launch", None)):
+            return launch(args, kwargs)
+        return own(self, *args, **kwargs)
 
     kind.run = run
     kind._cubefarm_own_run = own
@@ -123,4 +128,5 @@ def _twin(tuner: Autotuner, configs: list) -> Any:
 
 @cache
 def _twin_class(kind: type) -> type:
-    return type(kind.__name__, (kind,), {"__slots__": ("configs", "nargs"), "_cubefarm_outermost": None})
+    members = {"__slots__": ("configs", "nargs", "_cubefarm_launch"), "_cubefarm_outermost": None}
+    return type(kind.__name__, (kind,), members)
