@@ -45,7 +45,7 @@ double(torch.ones(1000))
 double(np.ones(1000, "f4"))
 """
 USES = """
-import warnings
+import json, warnings
 import numpy as np, torch, cubefarm as cf
 from torch.fx.experimental.proxy_tensor import make_fx
 from ops import double
@@ -59,7 +59,8 @@ leaf = x.clone().requires_grad_()
 seen["gradient"] = leaf.grad[0].item()
 with torch.no_grad():
     seen["without a gradient"] = double.choice(leaf).tunable
-seen["traced"] = [trace(x * 5)[0].item() for trace in (make_fx(lambda x: double(x))(x), torch.jit.trace(lambda x: double(x), x))]
+traces = make_fx(lambda x: double(x))(x), torch.jit.trace(lambda x: double(x), x)
+seen["traced"] = [trace(x * 5)[0].item() for trace in traces]
 seen["mapped"] = torch.vmap(double)(torch.ones(2, 900))[1, 0].item()
 seen["negative view"] = double(torch._neg_view(x))[0].item()
 with torch.autocast("cpu"):
@@ -68,7 +69,7 @@ torch.manual_seed(0)
 first = torch.rand(1).item()
 torch.manual_seed(0)
 seen["warmed up"] = cf.warmup() > 0 and torch.rand(1).item() == first
-print(__import__("json").dumps(seen))
+print(json.dumps(seen))
 """
 
 

@@ -33,11 +33,11 @@ def native(x):
 blas = cf.TunableSet("blas")
 blas.tunable(np.matmul)
 
-serial, servers = cf.TunableSet("serial"), []
+serial, servers, QUIET = cf.TunableSet("serial"), [], subprocess.DEVNULL
 @serial.tunable
 def with_a_server(x):
     if not servers:
-        servers.append(subprocess.Popen(["sleep", "300"], start_new_session=True))
+        servers.append(subprocess.Popen(["sleep", "300"], start_new_session=True, stdout=QUIET, stderr=QUIET))
         with open("servers", "a") as file:
             print(servers[0].pid, file=file)
     time.sleep(0.001)

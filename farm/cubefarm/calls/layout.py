@@ -1,11 +1,14 @@
 """An array without its values: its type, its shape and where its elements lie."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 
-from cubejit.arrays import dense_strides
+from cubejit import arrays
 from cubejit.dtypes import numpy_dtype
 
 Shape = tuple[int, ...]
+
+dense_strides = lru_cache(maxsize=256)(arrays.dense_strides)  # a call's first look-up asks several times
 
 
 def _swapped(sizes: Shape) -> Shape:

@@ -4,17 +4,18 @@ import math
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from cubefarm.calls.layout import ArraySpec
+from cubefarm.util.lazy import lazy
 
 LITERALS = (type(None), bool, int, float, complex, str, bytes, type(...))
 Arguments = tuple[tuple, dict[str, Any]]
 Number = int | float
 
+_CONTAINERS = frozenset([list, tuple, dict])
 _LARGEST_NUMBER = 2**53  # a larger integer is compared as a literal, since a float could not hold it
 
 
@@ -66,7 +67,7 @@ class Call:
     def map(self, change: Callable[[Any], Any]) -> "Call":
         return replace(self, args=map_leaves(change, self.args), kwargs=map_leaves(change, self.kwargs))
 
-    @cached_property
+    @lazy
     def leaves(self) -> list:
         return leaves((self.args, self.kwargs))
 
@@ -81,11 +82,11 @@ class Call:
     def objects(self) -> list[ObjectSpec]:
         return [leaf for leaf in self.leaves if isinstance(leaf, ObjectSpec)]
 
-    @cached_property
+    @lazy
     def numbers(self) -> tuple[Number, ...]:
         return tuple(number for leaf in self.leaves for number in numbers_in(leaf))
 
-    @cached_property
+    @lazy
     def form(self) -> str:
         arguments = _arguments_text(map_leaves(_masked, self.args), map_leaves(_masked, self.kwargs))
         return f"({arguments}) on {self.library}" if self.library else f"({arguments})"
@@ -104,11 +105,11 @@ class Call:
 
         return self.map(renumbered)
 
-    @cached_property
+    @lazy
     def arguments(self) -> str:
         return _arguments_text(self.args, self.kwargs)
 
-    @cached_property
+    @lazy
     def text(self) -> str:
         stated = {"arrays": self.library, "threads": self.threads, "same": list(self.aliases), "values": self.values}
         conditions = _arguments_text((), {name: value for name, value in stated.items() if value})
@@ -159,8 +160,14 @@ def map_leaves(change: Callable[[Any], Any], tree: Any) -> Any:
 
 
 def leaves(tree: Any) -> list:
+    if type(tree) not in _CONTAINERS:
+        return [tree]
     found: list = []
-    map_leaves(found.append, tree)
+    for item in tree.values() if type(tree) is dict else tree:
+        if type(item) in _CONTAINERS:
+            found += leaves(item)
+        else:
+            found.append(item)
     return found
 
 
@@ -171,6 +178,8 @@ def is_dtype(value: Any) -> bool:
 
 
 def text_of(value: Any) -> str:
+    if type(value) in (ArraySpec, _Verbatim, int):
+        return repr(value)
     if isinstance(value, float) and not math.isfinite(value):
         return str(value)
     if type(value) is complex:

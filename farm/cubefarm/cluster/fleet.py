@@ -24,7 +24,7 @@ from cubefarm.worker.settings import Settings
 _POLL_SECONDS, _PING_SECONDS, _SILENT_SECONDS, _SURVEY_SECONDS = 1.0, 2.0, 15.0, 60.0
 _DEVICES_ASKED_FOR = 64  # of a cluster that has none yet; its max_workers is the real limit
 _FIRST_DEVICE_SECONDS = 900.0  # a cloud takes about ten minutes to start a node and install on it
-_CLOSE_SECONDS = 0.5
+_CLOSE_SECONDS = 5.0
 _RAY_OPTIONS = {"CPU": "num_cpus", "GPU": "num_gpus"}
 _ATTEMPTS = 5  # in a row, to put a working actor on a device
 
@@ -159,7 +159,7 @@ class Fleet:
     async def _keep_device(self, sink: WorkerSink, node: str, prefix: str, count: int, build_cache: Any) -> None:
         failures, cause = 0, "another process holds it"
         while failures < _ATTEMPTS:
-            actor = _remote(DeviceActor, node, **self._share).remote()
+            actor, opened = _remote(DeviceActor, node, **self._share).remote(), None
             try:
                 opening = actor.open.remote(
                     self.backend.kind, self.threads, count, self.settings, self.bundle, build_cache
@@ -175,12 +175,13 @@ class Fleet:
                         failures = -1
             except RayError as error:
                 cause = _cause(error)
-            finally:  # also when the work is done, since devices of another size may follow
-                try:
+            except asyncio.CancelledError:  # the work is done, and devices of another size may follow
+                if opened:
                     with suppress(RayError, TimeoutError):
                         await asyncio.wait_for(actor.close.remote(), _CLOSE_SECONDS)
-                finally:
-                    ray.kill(actor)
+                raise
+            finally:
+                ray.kill(actor)
             failures += 1
             await asyncio.sleep(0.2 * failures)
             if not any(other["Alive"] and other["NodeID"] == node for other in ray.nodes()):

@@ -36,6 +36,14 @@ def guard_for(candidate: Candidate, args: tuple, kwargs: dict[str, Any]) -> Guar
 
 def _quick_for_owners(check: Callable[[list], str | None], positions: list[int], may_overlap: bool) -> Guard:
     """A NumPy array that owns its memory has the allocator's alignment, and overlaps no other that does."""
+    if len(positions) == 2:  # an input and an output, written out since the loops would cost as much again
+        first, second = positions
+
+        def guard_of_two(args: tuple, kwargs: dict[str, Any]) -> str | None:
+            one, other = args[first], args[second]
+            return None if one.base is None and other.base is None and one is not other else check([one, other])
+
+        return guard_of_two
     pairs = [(one, other) for one, other in product(positions, repeat=2) if one < other and may_overlap]
 
     def guard(args: tuple, kwargs: dict[str, Any]) -> str | None:

@@ -17,8 +17,9 @@ ON_HOST = ":cpu"  # after a library's name, for an array that it could have put 
 
 def describe(op: str, args: tuple, kwargs: dict[str, Any]) -> Call:
     """Its library is always stated, and its keywords are sorted."""
-    kwargs = dict(sorted(kwargs.items()))
-    return Call(op, _spec(args), _spec(kwargs), _library_of(strided_arrays((args, kwargs))))
+    arrays: list[Array] = []
+    specs = _spec((args, dict(sorted(kwargs.items()))), arrays)
+    return Call(op, specs[0], specs[1], _library_of(arrays))
 
 
 def strided_arrays(tree: Any) -> list[Array]:
@@ -65,19 +66,22 @@ def _library_of(arrays: list[Array]) -> str | None:
     return "/".join(names[:1] if len(set(names)) == 1 else names) or None
 
 
-def _spec(value: Any) -> Any:
+def _spec(value: Any, arrays: list[Array]) -> Any:
+    """`arrays` gets those that have a spec."""
     kind = type(value)
     if kind in LITERALS:
         return value
     if kind in (tuple, list):
-        return kind([_spec(item) for item in value])
+        return kind([_spec(item, arrays) for item in value])
     if kind is dict:
-        return {_spec(name): _spec(item) for name, item in value.items()}
+        return {_spec(name, []): _spec(item, arrays) for name, item in value.items()}
     if kind is set and value:
-        return {_spec(item) for item in value}
+        return {_spec(item, arrays) for item in value}
     with suppress(TypeError):  # a type or a layout that has no notation
         if is_array(value):
-            return library_for(value).spec(value).normalised()
+            spec = library_for(value).spec(value).normalised()
+            arrays.append(value)
+            return spec
         if is_dtype(value):
             return DTypeSpec(dtype_name(value))
         if isinstance(value, np.generic):
