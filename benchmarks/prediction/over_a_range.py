@@ -8,6 +8,7 @@ choice, the nearest swept size's and the default are timed in turns with that si
 
 import json
 import math
+import os
 import random
 import shutil
 import subprocess
@@ -38,6 +39,7 @@ SETS = {
 }
 LARGEST, SWEPT, UNSEEN, GOAL = 2048, 24, 50, 1.04
 TURNS, SECONDS_A_TURN = 9, 0.002
+SWEEPS_ENVIRONMENT = dict(os.environ)
 
 
 def sweep(source: Path, call: str, settings: str, out: Path) -> dict[int, Variant]:
@@ -45,7 +47,7 @@ def sweep(source: Path, call: str, settings: str, out: Path) -> dict[int, Varian
     file = out.with_suffix(".toml")
     file.write_text(f"[[sweep]]\ncall = {json.dumps(call)}\n{settings}\n")
     command = [sys.executable, "-m", "cubefarm", "sweep", file, "--out", out, "--device", "cpu", "--threads", "1"]
-    subprocess.run(command, cwd=source, check=True, stdout=sys.stderr)
+    subprocess.run(command, cwd=source, env=SWEEPS_ENVIRONMENT, check=True, stdout=sys.stderr)
     return {int(entry.numbers[0]): entry.choices[0].variant for entry in Cache.read(out).entries()}
 
 
@@ -113,6 +115,7 @@ def measure(name: str, folder: Path) -> float:
 if __name__ == "__main__":
     if len(sys.argv) < 2 or not set(sys.argv[2:]) <= set(SETS):
         sys.exit(__doc__)
+    os.environ["CUBEJIT_THREADS"] = "1"  # a model serves only the threads that it was timed on
     results = Path(sys.argv[1]).resolve()
     results.mkdir(parents=True, exist_ok=True)
     sys.exit(max([measure(name, results) for name in sys.argv[2:] or SETS]) > GOAL)
