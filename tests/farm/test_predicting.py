@@ -206,7 +206,7 @@ def read(tmp_path, settings, call="m.op(f32[2 * m + 1, n])"):
 
 def test_ranges_multiply_with_lists_and_know_their_calls(tmp_path):
     calls, ranged = read(tmp_path, 'm = " 64 .. 4_096 by 64"\nn = [3, 5]')
-    assert [(each.ranges, each.count) for each in ranged] == [({"m": range(64, 4097, 64)}, 32)] * 2
+    assert [(each.ranges, each.call_count) for each in ranged] == [({"m": range(64, 4097, 64)}, 32)] * 2
     assert len(calls) == 32 and calls[0][1].numbers == (129, 3)
     others = map(parse_call, ["m.op(f32[257, 3])", "m.op(f32[259, 3])", "m.op(f32[257, 5])", "m.op(f64[385, 3])"])
     assert list(ranged[0].among(others)) == [(128,)]

@@ -38,7 +38,7 @@ class RangedCall(NamedTuple):
     limit: int  # of the calls to time
 
     @property
-    def count(self) -> int:
+    def call_count(self) -> int:
         return min(self.limit, math.prod(map(len, self.ranges.values())))
 
     def first_sizes(self) -> list[Sizes]:

@@ -24,12 +24,12 @@ def rounds(listed: SweepFile, journal: Journal) -> Iterator[Round]:
     calls, ranged = listed
     chosen = [each.first_sizes() for each in ranged]
     while calls:
-        later = sum(each.count - len(sizes) for each, sizes in zip(ranged, chosen, strict=True))
+        later = sum(each.call_count - len(sizes) for each, sizes in zip(ranged, chosen, strict=True))
         yield Round(calls, len(calls) / (len(calls) + later))
         subjects = _subjects(journal) if later else {}
         calls = []
         for each, sizes in zip(ranged, chosen, strict=True):
-            if len(sizes) < each.count:
+            if len(sizes) < each.call_count:
                 more = _more_sizes(each, sizes, subjects, journal)
                 sizes.extend(more)
                 calls += [(each.place, each.call_at(own)) for own in more]
@@ -41,7 +41,7 @@ def _more_sizes(
     """Those that an earlier sweep chose come first, so that sweeping again adds none."""
     known = ranged.among(subjects)
     if earlier := [sizes for sizes in known if sizes not in chosen]:
-        return earlier[: ranged.count - len(chosen)]
+        return earlier[: ranged.call_count - len(chosen)]
     timed = {sizes: _times(subjects[known[sizes]], journal) if sizes in known else {} for sizes in chosen}
     return next_sizes(list(ranged.ranges.values()), ranged.limit, timed)
 
