@@ -166,3 +166,14 @@ def test_a_swept_program_needs_neither_tritons_compiler_nor_gcc(project):
     run(project, "--cache", "out", "program.py", TRITON_CACHE_DIR="here", CC="/bin/false")
     after = [json.loads(line)["event"] for line in (project.path / "events").read_text().splitlines()]
     assert after == ["hit", "launch"]
+
+
+@pytest.mark.gpu
+def test_the_example_on_a_gpu(project):
+    shutil.copytree(EXAMPLE, project.path, dirs_exist_ok=True)
+    project.environment = {"TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": "there"}
+    run(project, "--record", "calls.txt", "embed.py")
+    assert "ROWS=32 COLUMNS=64" in project.sweep("--exhaustive", device="cuda").stdout
+    served = run(project, "--cache", "out", "embed.py", TRITON_CACHE_DIR="here", CC="/bin/false")
+    assert served.stdout.count("right") == 2
+    assert not list((project.path / "here").glob("*/*.ptx")), "nothing was compiled"
