@@ -84,6 +84,10 @@ class Source:
         self._readings: dict[tuple, _Reading] = {}
         self._loaded: dict[tuple, _Loaded] = {}
 
+    def __getstate__(self) -> dict[str, Any]:
+        """What it has read travels with it, and what it has loaded does not."""
+        return vars(self) | {"_loaded": {}}
+
     @property
     def options(self) -> tuple[str, ...]:
         """As the compiler gets them, less -I."""

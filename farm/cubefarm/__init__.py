@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
+from cubefarm import sweep as _package  # noqa: F401  (now, or its first import would replace the function `sweep`)
 from cubefarm.calls.keys import anchor
 from cubefarm.declare.self_timing import report_time
 from cubefarm.errors import BadInput, CacheMiss, TuningWarning
@@ -12,6 +13,7 @@ from cubefarm.runtime.admin import alias, override, stats, warmup
 from cubefarm.runtime.candidate import Choice
 from cubefarm.runtime.state import load
 from cubefarm.runtime.tunable_set import TunableSet
+from cubefarm.workbench.sweeping import sweep
 from cubejit import Unsupported
 
 if TYPE_CHECKING:
@@ -33,6 +35,7 @@ __all__ = [
     "override",
     "report_time",
     "stats",
+    "sweep",
     "torch_op",
     "triton_tunable",
     "warmup",

@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 
 from cubefarm.check.driver import CheckRow
 from cubefarm.measure.statistics import Result
-from cubefarm.util.text import aligned, duration
+from cubefarm.util.text import duration, fitted
 
 FAILING = (Result.WRONG, Result.STALE, Result.SLOWER)
 _HEADINGS = ("result", "change", "time", "base", "call", "choice", "device", "detail")
@@ -23,7 +23,7 @@ def failed(lines: list[CheckRow]) -> bool:
 
 
 def table(lines: list[CheckRow]) -> str:
-    return f"{aligned(_rows(lines))}\n\n{summary(lines)}"
+    return f"{fitted(_rows(lines))}\n\n{summary(lines)}"
 
 
 def markdown(lines: list[CheckRow]) -> str:

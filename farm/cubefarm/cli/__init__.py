@@ -7,7 +7,7 @@ import sys
 
 import click
 
-from cubefarm.cli import build, caches, check, interchange, report, run, sweep
+from cubefarm.cli import build, caches, check, interchange, report, run, sweep, workbench
 from cubefarm.errors import BadInput
 from cubejit import MissingToolchain
 
@@ -15,6 +15,7 @@ commands = click.Group(
     commands=[
         *(run.run, sweep.sweep, sweep.devices, caches.show, caches.merge, check.check),
         *(build.build, report.report, interchange.import_calls, interchange.export),
+        *(workbench.try_variant, workbench.diff, workbench.prune),
     ],
     help="Tune kernels on every device that you have, and ship one cache file.",
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
@@ -23,13 +24,20 @@ click.version_option(package_name="cubefarm", message="cubefarm %(version)s")(co
 
 
 def main() -> None:
-    gc.set_threshold(50_000)  # the default collects so often that it takes a third of the time of reading a large file
-    atexit.register(gc.freeze)  # Python's last collections take 0.2 s once Ray is imported
+    save_collections()
     try:
         commands()
-    except (BadInput, MissingToolchain) as error:
-        print(f"cubefarm: {error}", file=sys.stderr)
+    except (BadInput, MissingToolchain, OSError) as error:
+        print(f"cubefarm: {error_text(error)}", file=sys.stderr)
         sys.exit(2)
-    except OSError as error:
-        print(f"cubefarm: {os.fsdecode(error.filename or 'error')}: {error.strerror or error}", file=sys.stderr)
-        sys.exit(2)
+
+
+def save_collections() -> None:
+    gc.set_threshold(50_000)  # the default collects so often that it takes a third of the time of reading a large file
+    atexit.register(gc.freeze)  # Python's last collections take 0.2 s once Ray is imported
+
+
+def error_text(error: Exception) -> str:
+    if isinstance(error, OSError):
+        return f"{os.fsdecode(error.filename or 'error')}: {error.strerror or error}"
+    return str(error)

@@ -10,8 +10,9 @@ import click
 from cubefarm.cli.options import PATH, cache_argument, refuse_overwriting
 from cubefarm.errors import BadInput
 from cubefarm.interchange.exports import formats
-from cubefarm.interchange.rows import row_of
+from cubefarm.interchange.rows import Row, row_of
 from cubefarm.store.cache import Cache, latest_entries
+from cubefarm.store.journal import JOURNAL_NAME
 
 _FORMATS = formats()
 
@@ -38,16 +39,21 @@ def import_calls(files: tuple[Path, ...]) -> None:
 @click.option("--out", type=PATH, help="Where to write, as the format says below.")
 @click.option("--match", multiple=True, metavar="TEXT", help="Only entries with this in their call or device.")
 def export(cache: Path, name: str, out: Path | None, match: tuple[str, ...], **options: Any) -> None:
-    """Write a cache's choices in another tool's format."""
+    """Write a cache's choices, or a sweep's outcomes, for another tool."""
     own = {str(option.name): options.pop(str(option.name)) for option in _FORMATS[name].OPTIONS}
     if foreign := [option for option, value in options.items() if value is not None]:
         raise BadInput(f"--{foreign[0].replace('_', '-')} does not apply to --format {name}")
     refuse_overwriting(cache, out)
-    entries = latest_entries(Cache.read(cache).entries())
-    rows = [row_of(entry) for entry in entries if all(text in f"{entry.call} {entry.device}" for text in match)]
+    refuse_overwriting(cache.with_name(JOURNAL_NAME), out)
+    read = getattr(_FORMATS[name], "read", _choice_rows)
+    rows = [row for row in read(cache) if all(text in f"{row['call']} {row['device']}" for text in match)]
     if match and not rows:
         raise BadInput(f"no call or device in {cache} has {' and '.join(map(repr, match))}")
     _FORMATS[name].export(rows, out, **own)
+
+
+def _choice_rows(cache: Path) -> list[Row]:
+    return list(map(row_of, latest_entries(Cache.read(cache).entries())))
 
 
 export.params += [option for module in _FORMATS.values() for option in module.OPTIONS]

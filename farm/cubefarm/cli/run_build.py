@@ -23,7 +23,7 @@ from cubefarm.store.outcomes import Status
 from cubefarm.store.prebuilt import PREBUILT_NAME
 from cubefarm.sweep.faults import without_numbers
 from cubefarm.sweep.plan import Options, Plan
-from cubefarm.util.text import aligned, counted, duration
+from cubefarm.util.text import counted, duration, fitted
 from cubefarm.worker.settings import Settings
 
 _HEADINGS = ("variant", "status", "kernel", "registers", "spill bytes", "shared bytes", "grid", "block")
@@ -98,7 +98,7 @@ def _table(rows: list[Row]) -> str:
             first = ["", ""]
         if not row.result.launches:
             lines.append(first + [""] * (len(_HEADINGS) - len(first)))
-    return aligned(lines, right=(3, 4, 5))
+    return fitted(lines, right=(3, 4, 5))
 
 
 def _sizes(sizes: tuple[int, ...]) -> str:

@@ -10,6 +10,7 @@ from cubefarm.store.models import StoredModel
 from cubefarm.store.outcomes import Subject
 from cubefarm.sweep import faults
 from cubefarm.sweep.driver import Driver
+from cubefarm.sweep.lookalikes import lookalike_notes
 from cubefarm.util.text import counted
 
 
@@ -26,6 +27,8 @@ def print_summary(drivers: list[Driver], journal: Journal, by_size: bool) -> boo
     for note, (first, *others) in faults.grouped_notes(results).items():
         more = f" and {counted(len(others), 'more call')}" if others else ""
         print(f"{first}{more}\n  {note}\n")
+    for note in lookalike_notes(entries):
+        print(note, end="\n\n")
     sys.stdout.flush()
     errors = {(result.call, result.device): str(result.error) for result in results if not result.entry}
     errors |= {subject: "no device was left" for subject in finished if not finished[subject]}

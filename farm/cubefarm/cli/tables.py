@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from cubefarm.store.entries import Entry
-from cubefarm.util.text import aligned, duration
+from cubefarm.util.text import duration, figure, fitted, wrapped
 
 _WIDEST_CALL = 140
 
@@ -14,23 +14,25 @@ def choices_table(entries: Iterable[Entry]) -> str:
     for entry in entries:
         groups[entry.device, entry.caches].append(entry)
     return "\n\n".join(
-        f"{device}, {caches} caches; gain is over the default variant\n{_table(group)}"
+        wrapped(f"{device}, {caches} caches; gain is over the default variant") + f"\n{_table(group)}"
         for (device, caches), group in sorted(groups.items())
     )
 
 
 def _table(entries: list[Entry]) -> str:
-    rows = [["call", "time", "spread", "gain", "over reference", "choice"]]
+    metrics = list(dict.fromkeys(name for entry in entries for name in entry.choices[0].metrics))
+    rows = [["call", "time", "spread", "gain", "over reference", *metrics, "choice"]]
     for entry in entries:
         winner, gains = entry.choices[0], (entry.gain, entry.times_as_fast_as(entry.reference_seconds))
         figures = duration(winner.seconds), f"{winner.spread:.1%}", *(f"{gain:.2f}x" if gain else "-" for gain in gains)
-        rows.append([_shortened(entry.call), *figures, str(winner.variant) + _remarks(entry)])
+        own = (figure(winner.metrics.get(name)) for name in metrics)
+        rows.append([shortened(entry.call), *figures, *own, str(winner.variant) + _remarks(entry)])
     if not any(entry.reference_seconds for entry in entries):
         rows = [row[:4] + row[5:] for row in rows]
-    return aligned(rows, right=range(1, len(rows[0]) - 1))
+    return fitted(rows, right=range(1, len(rows[0]) - 1))
 
 
-def _shortened(call: str) -> str:
+def shortened(call: str) -> str:
     """A recorded launch may have dozens of arguments. `show --json` has them all."""
     return call if len(call) <= _WIDEST_CALL else f"{call[: _WIDEST_CALL - 20]} ... {call[-15:]}"
 

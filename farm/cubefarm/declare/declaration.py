@@ -22,6 +22,7 @@ class Declaration:
     allows_every_variant = False  # on any call, with no checks but a trial's: so does a Triton autotuner's author
     _binding: Binding | None
     _reaches: dict[str, Reach]
+    _metrics_fingerprint: str | None
 
     def __init__(
         self,
@@ -35,6 +36,7 @@ class Declaration:
         alignment: int = 1,
         any_shape: bool = False,
         unwraps: bool = False,
+        metrics: Mapping[str, Callable] | None = None,
         **misspelt: Never,
     ) -> None:
         refuse_options(type(self), misspelt)
@@ -42,6 +44,7 @@ class Declaration:
             require_known(arrays)
         if type(alignment) is not int or alignment.bit_count() != 1 or not 0 < alignment <= MOST_ALIGNMENT:
             raise ValueError(f"alignment must be a power of two up to {MOST_ALIGNMENT} bytes, not {alignment!r}")
+        _require_metrics(metrics)
         self.name = name
         self.key = key
         self.reference = reference
@@ -51,6 +54,7 @@ class Declaration:
         self.alignment = alignment
         self.any_shape = any_shape
         self.unwraps = unwraps
+        self.metrics = dict(metrics or {})
         self.tunables: dict[str, Tunable] = {}
         self.module: str = sys._getframe(1).f_globals.get("__name__", "__main__")
         self.origin = snapshot.origin()
@@ -115,9 +119,18 @@ class Declaration:
             self._reaches[tunable] = reach(self, self.tunables[tunable])
         return self._reaches[tunable]
 
+    def metrics_fingerprint(self) -> str:
+        """Empty with no metrics. It is apart from the tunables', since a metric decides nothing that runs."""
+        if self.metrics and not self._metrics_fingerprint:
+            from cubefarm.declare.fingerprint.reach import fingerprint_of
+
+            self._metrics_fingerprint = fingerprint_of(tuple(self.metrics), *self.metrics.values()).fingerprint
+        return self._metrics_fingerprint or ""
+
     def forget_fingerprints(self) -> None:
         """A notebook may have defined a helper again since they were worked out."""
         self._reaches = {}
+        self._metrics_fingerprint = None
 
     def has(self, variant: Variant) -> bool:
         return variant.tunable in self.tunables and self.tunables[variant.tunable].allows(variant.config)
@@ -139,3 +152,10 @@ class Declaration:
 
     def __repr__(self) -> str:
         return f"<TunableSet {self.name}: {', '.join(self.tunables)}>"
+
+
+def _require_metrics(metrics: Any) -> None:
+    if metrics is None:
+        return
+    if not isinstance(metrics, Mapping) or not all(type(name) is str and callable(metrics[name]) for name in metrics):
+        raise ValueError('metrics must be a dict of names and functions, such as {"GB/s": lambda seconds, x: ...}')

@@ -55,6 +55,19 @@ def origin() -> Origin:
     return tuple(places)
 
 
+def edited_modules() -> list[str]:
+    """The files of those loaded modules that no longer read as they did in a snapshot. The script is left out."""
+    edited = []
+    for name, module in list(sys.modules.items()):
+        with suppress(AttributeError, KeyError, TypeError, OSError):
+            namespace = object.__getattribute__(module, "__dict__")
+            spec, text = _texts[namespace["__file__"]]
+            is_same_import = name not in ("__main__", "__mp_main__") and spec is namespace["__spec__"]
+            if is_same_import and Path(namespace["__file__"]).read_bytes() != text:
+                edited.append(namespace["__file__"])
+    return edited
+
+
 def text_of(file: str, namespace: Mapping[str, Any] | None) -> bytes | str | None:
     """The source of a module or of a notebook's cell. `namespace` is None for a module that is not loaded."""
     if namespace is not None and namespace.get("__file__") != file:

@@ -163,6 +163,13 @@ class Tunable:
             return list(self._described)
         return list(dict.fromkeys(name for config in self._described for name in config))
 
+    def declared_values(self, parameter: str) -> Sequence:
+        """In plain values, before `where` has had its say."""
+        self.space  # noqa: B018  (names the objects)
+        if isinstance(self._described, dict):
+            return self._plain_values(parameter, self._described[parameter])
+        return self._plain_values(parameter, [config[parameter] for config in self._described if parameter in config])
+
     def _rule(self, where: Callable[..., Any]) -> Where:
         named, takes_any = parameters_of(where)
         names = [name for name in self.parameter_names() if takes_any or name in named]

@@ -15,8 +15,8 @@ def row_of(entry: Entry) -> Row:
         "device": str(entry.device),
         "model": entry.device.model,
         **winner,
-        "default_us": _microseconds(entry.default_seconds),
-        "reference_us": _microseconds(entry.reference_seconds),
+        "default_us": microseconds(entry.default_seconds),
+        "reference_us": microseconds(entry.reference_seconds),
         "caches": entry.caches,
         "threads": entry.device.threads or None,
         "key": entry.key,
@@ -31,12 +31,13 @@ def _choice_fields(choice: StoredChoice) -> dict[str, Any]:
     return {
         "tunable": choice.tunable,
         "config": choice.config,
-        "time_us": _microseconds(choice.seconds),
+        "time_us": microseconds(choice.seconds),
         "spread": round(choice.spread, 4),
         "serves_key": choice.serves_key,
         "fingerprint": choice.fingerprint,
+        "metrics": choice.metrics,
     }
 
 
-def _microseconds(seconds: float | None) -> float | None:
+def microseconds(seconds: float | None) -> float | None:
     return seconds and round(seconds * 1e6, 4)

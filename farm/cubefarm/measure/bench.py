@@ -17,6 +17,7 @@ from cubefarm.calls.layout import ArraySpec
 from cubefarm.calls.spec import Call, map_leaves
 from cubefarm.compilers.builds import Builds, Trace
 from cubefarm.declare.declaration import Declaration
+from cubefarm.declare.project import explained
 from cubefarm.declare.self_timing import reported_times
 from cubefarm.declare.tunable import Variant
 from cubefarm.declare.voted import VotedSet
@@ -31,6 +32,8 @@ from cubefarm.measure.sampling import Timing
 from cubefarm.measure.solution import is_pure_output
 from cubefarm.measure.voted_case import VotedCase
 from cubefarm.store.cache import packed_binary
+from cubefarm.store.codec import LARGEST_NUMBER
+from cubefarm.store.outcomes import Metrics
 from cubejit.program import Resources
 
 _LONG_RUN = 2e-3
@@ -217,6 +220,23 @@ class Bench:
             return first  # on an accelerator a first run mostly compiles, and so is never used
         with case.operands.undone():
             return sampling.trial(partial(self._sample, reference, case, is_reference=True), first, None).seconds
+
+    def metrics(self, case_id: CaseId, times: list[float]) -> tuple[dict[float, Metrics], list[str]]:
+        """The set's, for runs of these seconds, and a note on each one that failed."""
+        case = self._solved(case_id)
+        operands = case.operands
+        operands.restore()
+        figures: dict[float, Metrics] = {seconds: dict.fromkeys(case.op.metrics) for seconds in times}
+        notes = []
+        for name, metric in case.op.metrics.items():
+            try:
+                for seconds in figures:
+                    with self.monitor.running(is_reference=True):
+                        value = float(metric(seconds, *operands.args, **operands.kwargs))
+                    figures[seconds][name] = value if abs(value) < LARGEST_NUMBER else None
+            except Exception as error:
+                notes.append(f"metric {name} is left out, since it raised {explained(error)}")
+        return figures, notes
 
     def shuffle_heap(self, case_id: CaseId) -> None:
         allocators.shuffle_heap()

@@ -1,19 +1,22 @@
 """A request that got no answer."""
 
 import re
+import traceback
 from dataclasses import dataclass
 
 from cubefarm.backends.base import Backend
 from cubefarm.compilers import imported_compilers
 from cubefarm.compilers.builds import CompileTimeout
 from cubefarm.declare.project import explained
+from cubefarm.declare.tunable import Variant
 from cubefarm.measure.case import NothingToCheck
 from cubefarm.measure.operands import Wrong
-from cubefarm.store.outcomes import Status
+from cubefarm.store.outcomes import Outcome, Status
 from cubejit import CompileError, MissingToolchain, Unsupported
 
-_MAX_MESSAGE = 8000
+_MAX_MESSAGE, _MAX_TRACEBACK = 8000, 32_000
 _QUOTED_NUMBERS = re.compile(r"it (?:has|gives) .*, and the (reference|majority) .*")
+_NUMBER = re.compile(r"(?<!\w)(?<!", line )\d[\w.]*")  # but for a traceback's
 _QUOTED_BY_COMPARE = re.compile(r"(?<=`compare` rejects it): .*", re.DOTALL)
 
 
@@ -28,6 +31,12 @@ class Failure(Exception):
     finalist: int = 0  # which of a final's variants was running
     in_reference: bool = False  # the reference was running, and no variant
     where: str = ""  # such as " on m.op(f32[7])", if that is not the call in hand
+    traceback: str = ""  # of what the variant raised
+    output: str = ""  # the end of what its process printed meanwhile
+
+    def outcome(self, variant: Variant) -> Outcome:
+        details = [self.traceback, self.output and f"It printed:\n{self.output}"]
+        return Outcome(*variant, self.status, message=self.message, details="\n".join(filter(None, details)))
 
     def __reduce__(self) -> tuple:
         return type(self), tuple(vars(self).values())
@@ -41,6 +50,8 @@ def failure_of(error: BaseException, backend: Backend) -> Failure:
     meanings = (compiler.classify(error) for compiler in imported_compilers())
     failure = _classified(next(filter(None, meanings), error))
     failure.message = failure.message.encode(errors="replace")[:_MAX_MESSAGE].decode(errors="ignore")
+    if failure.status is Status.CRASHED:
+        failure.traceback = traceback_of(error).encode(errors="replace")[-_MAX_TRACEBACK:].decode(errors="ignore")
     failure.needs_restart |= backend.is_out_of_memory(error)  # earlier variants may hold the memory
     try:
         backend.synchronize()
@@ -49,11 +60,23 @@ def failure_of(error: BaseException, backend: Backend) -> Failure:
     return failure
 
 
+def traceback_of(error: BaseException) -> str:
+    """From the first frame that is not the farm's own."""
+    frames = error.__traceback__
+    while frames and frames.tb_next and frames.tb_frame.f_globals.get("__name__", "").startswith("cubefarm."):
+        frames = frames.tb_next
+    return "".join(traceback.format_exception(type(error), error, frames)).rstrip()
+
+
 def without_values(failure: Failure) -> Failure:
     """Recorded values are private, and a message goes into the journal and the report."""
     if failure.status is Status.WRONG:
         failure.message = _QUOTED_NUMBERS.sub(r"it differs from the \1", failure.message)
         failure.message = _QUOTED_BY_COMPARE.sub("", failure.message)
+    elif failure.status is Status.CRASHED and not failure.traceback:  # its process died, and printed the rest
+        ending, newline, last_words = failure.message.partition("\n")
+        failure.message = ending + newline + _NUMBER.sub("#", last_words)
+    failure.output = _NUMBER.sub("#", failure.output)
     return failure
 
 

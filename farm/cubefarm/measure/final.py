@@ -229,4 +229,4 @@ class _Final:
 
     def _reject(self, variant: Variant, failure: Failure) -> None:
         self._choices[variant.identity] = None
-        self._rejected.append(Outcome(*variant, failure.status, message=failure.message))
+        self._rejected.append(failure.outcome(variant))

@@ -7,7 +7,7 @@ from cubefarm.calls.spec import Call
 from cubefarm.declare.tunable import Variant
 from cubefarm.measure.inputs import CaseId
 from cubefarm.store.entries import Entry
-from cubefarm.store.outcomes import Outcome
+from cubefarm.store.outcomes import MetricsByTime, Outcome
 
 
 class Check(NamedTuple):
@@ -41,6 +41,7 @@ class TrialsJob(NamedTuple):
     control: Variant | None = None  # known to work: if it fails too, suspect the device
     traps: tuple[tuple[str, Check], ...] = ()  # checks that a tunable has failed, which its other configs meet early
     uncompared: tuple[int, ...] = ()
+    has_metrics: bool = False
 
 
 class FinalJob(NamedTuple):
@@ -62,6 +63,7 @@ class FinalJob(NamedTuple):
     seconds: float  # that the finalists may take, unless noise calls for more
     searched: bool
     uncompared: tuple[int, ...] = ()
+    metric_times: tuple[float, ...] = ()  # the seconds of every timed variant, if the set has metrics
 
 
 class VoteDone(NamedTuple):
@@ -79,6 +81,7 @@ class TrialsDone(NamedTuple):
     outcomes: tuple[Outcome, ...]  # a variant that has none was not reached
     key: str | None = None
     device_suspect: bool = False  # nothing worked, so the device may be at fault
+    metrics: MetricsByTime = ()
 
 
 class FinalDone(NamedTuple):
@@ -88,6 +91,7 @@ class FinalDone(NamedTuple):
     notes: tuple[str, ...] = ()
     traps: tuple[tuple[str, Check], ...] = ()
     device_suspect: bool = False
+    metrics: MetricsByTime = ()
 
 
 class CallFailed(NamedTuple):

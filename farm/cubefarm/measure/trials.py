@@ -58,5 +58,5 @@ class Trials:
         except Failure as failure:
             if failure.status is Status.WRONG:
                 self._wrong_in_a_row[streak] += 1
-            outcome = Outcome(*variant, failure.status, message=failure.message)
+            outcome = failure.outcome(variant)
         return outcome._replace(cost=context.device_seconds, build_cost=context.build_seconds)

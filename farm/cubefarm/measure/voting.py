@@ -33,7 +33,7 @@ async def hold_vote(
                 disagreements = await session.run(own, Bench.ballot, variant, [able[leader] for leader in asked])
             vote.cast(variant.identity, len(buffers), disagreements)
         except Failure as failure:
-            outcome = Outcome(*variant, failure.status, message=failure.message)
+            outcome = failure.outcome(variant)
             failed.append(outcome._replace(cost=own.device_seconds, build_cost=own.build_seconds))
 
     listed = list(able.values())

@@ -10,7 +10,8 @@ from cubefarm.report.timeline import Span, Timeline
 from cubefarm.report.trials import evenly, timed_trials
 from cubefarm.store.entries import Entry
 from cubefarm.store.journal import Journal
-from cubefarm.store.outcomes import Batch, CallResult, Outcome, Status, Subject, current_outcomes
+from cubefarm.store.outcomes import Batch, CallResult, Metrics, Outcome, Status, Subject, current_outcomes
+from cubefarm.util.text import figure
 
 MAX_OUTCOMES = 120_000  # shared among the calls
 _MIN_ROOM, _MAX_ROOM = 8, 2_000  # for one call's outcomes
@@ -88,6 +89,7 @@ class _CallWriter:
         ]
         return {
             "choices": choices,
+            "metrics": [_metrics_text(choice.metrics) for choice in entry.choices],
             "doubt": _doubt(entry),
             "cutShort": not entry.searched,
             "default": _micro(entry.default_seconds),
@@ -101,15 +103,20 @@ class _CallWriter:
 
     def _message(self, outcome: Outcome) -> int | None:
         """Whole, or not at all."""
-        if outcome.message not in self.texts:
+        message = "\n\n".join(filter(None, [outcome.message, outcome.details]))
+        if message not in self.texts:
             if self._characters[outcome.tunable, outcome.status] > _MESSAGE_CHARACTERS:
                 return None
-            self._characters[outcome.tunable, outcome.status] += len(outcome.message)
-        return self.texts[outcome.message]
+            self._characters[outcome.tunable, outcome.status] += len(message)
+        return self.texts[message]
 
     def _variant(self, variant: Variant) -> int:
         family = self.families[variant.tunable, *variant.config]
         return self.variants[family, *map(str, variant.config.values())]
+
+
+def _metrics_text(metrics: Metrics) -> str:
+    return ", ".join(f"{figure(value)} {name}" for name, value in metrics.items() if value is not None)
 
 
 def _doubt(entry: Entry) -> str | None:

@@ -12,7 +12,7 @@ T = TypeVar("T")
 Reader = Callable[[Any], Any]
 
 MALFORMED = ValueError, TypeError, LookupError, RecursionError  # what bytes of the wrong form raise
-_LARGEST = 1e100  # so that sums and ratios stay finite
+LARGEST_NUMBER = 1e100  # so that sums and ratios stay finite
 _PLAIN = {NoneType, bool, int, float, str}
 
 
@@ -57,7 +57,7 @@ def _fields_reader(kind: type[tuple], annotations: tuple) -> Reader:
 
 
 def _number(value: Any) -> float:
-    if not abs(value) < _LARGEST:
+    if not abs(value) < LARGEST_NUMBER:
         raise ValueError("expected a finite number")
     return value
 

@@ -23,6 +23,7 @@ class StoredChoice(NamedTuple):
     alignments: tuple[int, ...] = ()  # that each array needs, in bytes; empty if any will do
     coverage: Coverage | None = None  # which calls of the key it serves; None for all
     as_default: bool = False  # it was spared the checks, and so stands only while it is the set's default
+    metrics: dict[str, float | None] = {}  # noqa: RUF012  (the set's, at its time; None where one failed)
 
     @property
     def variant(self) -> Variant:

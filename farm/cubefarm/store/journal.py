@@ -5,7 +5,7 @@ import struct
 import time
 import zlib
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -97,6 +97,27 @@ class Journal:
             if digest not in self.binaries:
                 self._append("binary", (digest, content))
         self._append("result", result)
+
+    def rewrite(self, change: Callable[[Batch | CallResult], Batch | CallResult | None]) -> None:
+        """Replaces each batch and result, and drops it for None. Binaries that no result has any more go too.
+
+        It closes the journal, which must be read again.
+        """
+        kept, binaries = [], set[str]()
+        for _, record in _records(self.path.read_bytes()):
+            with suppress(*MALFORMED):
+                kind, fields = unpack(record)
+                if kind == "binary":
+                    continue
+                if kind not in ("batch", "result"):
+                    kept.append(record)
+                elif new := change(typed(Batch, fields) if kind == "batch" else typed(CallResult, fields)):
+                    kept.append(msgpack.packb((kind, new)))
+                    if isinstance(new, CallResult) and new.entry:
+                        binaries.update(digest for choice in new.entry.choices for digest in choice.binaries.values())
+        first = [msgpack.packb(("binary", each)) for each in self.binaries.items() if each[0] in binaries]
+        self.close()
+        write_whole(self.path, b"".join([_HEADER, *map(_framed, first + kept)]))
 
     def batches(self, subject: Subject, include_failed_sweeps: bool = True) -> Iterator[Batch]:
         """A failed sweep is one that found no choice for the call. Leaving it out has its variants tried again."""

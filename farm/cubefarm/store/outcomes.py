@@ -12,6 +12,8 @@ from cubejit.program import Resources
 
 Subject = tuple[str, Device]  # a call's text, and a kind of device
 Limits = tuple[float | None, float]  # the seconds for a run and for a compile
+Metrics = dict[str, float | None]  # by name; None where one failed
+MetricsByTime = tuple[tuple[float, Metrics], ...]  # for each of some runs' seconds
 
 
 class Status(StrEnum):
@@ -42,6 +44,7 @@ class Outcome(NamedTuple):
     build_cost: float = 0.0
     wall_seconds: float = 0.0  # of a run that reports its own time
     resources: Resources | None = None  # of a variant that launches CUDA kernels: the most that any of them takes
+    details: str = ""  # of a failure: the traceback, and what the variant printed
 
     @property
     def variant(self) -> Variant:
@@ -69,6 +72,7 @@ class Batch(NamedTuple):
     limits: Limits
     outcomes: tuple[Outcome, ...]
     final: bool
+    metrics: MetricsByTime = ()  # of its outcomes. A final has them for all the call's, in place of the earlier ones
 
 
 class SweepTimes(NamedTuple):
@@ -89,6 +93,16 @@ class CallResult(NamedTuple):
     entry: Entry | None
     error: str | None  # why there is no entry
     notes: tuple[str, ...]
+
+
+def current_metrics(batches: Iterable[Batch]) -> dict[float, Metrics]:
+    """By an outcome's seconds."""
+    metrics: dict[float, Metrics] = {}
+    for batch in batches:
+        if batch.final:
+            metrics.clear()
+        metrics.update(batch.metrics)
+    return metrics
 
 
 def current_outcomes(batches: Iterable[Batch]) -> list[Outcome]:

@@ -66,8 +66,11 @@ class Values:
             )
         return cls(path.parent)
 
-    def save(self, args: tuple, kwargs: dict[str, Any], reducer: Reducer | None = None) -> str:
-        """Stores the arguments as they are now, and returns their name."""
+    def save(self, args: tuple, kwargs: dict[str, Any], reducer: Reducer | None = None, alignment: int = 0) -> str:
+        """Stores the arguments as they are now, and returns their name.
+
+        With `alignment`, a buffer keeps no more than that or its library's own, so that the name owes nothing to luck.
+        """
         try:
             arguments, found = pickled((args, kwargs), reducer, set_aside=buffers.is_plain)
         except pickle.PicklingError as error:
@@ -75,6 +78,8 @@ class Values:
         live, views = buffers.take_apart(found)
         self._open()
         stored = [(buffer.described(), self._save_buffer(buffer)) for buffer in live]
+        if alignment:
+            stored = [(buffer.without_luck(alignment), file) for buffer, file in stored]
         return self._save_once(pickle.dumps(_StoredCall(stored, views, arguments)), ".call").removesuffix(".call")
 
     def load(self, name: str, kind: str) -> Replay:

@@ -232,6 +232,7 @@ class CallSearch:
             best_seconds=self.best.seconds if self.best else None,
             control=self.best.variant if self.best else None,
             traps=tuple(self._traps),
+            has_metrics=bool(self._candidates.op.metrics),
             uncompared=self._vote.uncompared if self._vote else (),
         )
 
@@ -239,6 +240,7 @@ class CallSearch:
         candidates = self._candidates
         present = self.outcomes.get(self._incumbent.identity) if self._incumbent else self.default
         finalists, reserves = pick_finalists(self.outcomes.values(), [present, self.default])
+        times = tuple(outcome.seconds for outcome in self.outcomes.values() if outcome.seconds)
         return FinalJob(
             call=self.call,
             finalists=finalists,
@@ -254,6 +256,7 @@ class CallSearch:
             exact=candidates.exact,
             same_key_calls=self.history.same_key_calls(self.call),
             seconds=max(FINAL_SECONDS, _ALL_FINALS_SECONDS / len(self.history.calls)),
+            metric_times=times if candidates.op.metrics else (),
             searched=self._effort != Effort.CUT_SHORT,
             uncompared=self._vote.uncompared if self._vote else (),
         )

@@ -82,7 +82,8 @@ class Candidates:
     @cached_property
     def _digest(self) -> str:
         parts = [(self.fingerprints[v.tunable], self.spaces[v.tunable].digest(), v.identity) for v in self.defaults]
-        return digest_of(repr((self.op.name, TIMING_METHOD, self.first_default.identity, parts)).encode())
+        text = repr((self.op.name, TIMING_METHOD, self.first_default.identity, parts))
+        return digest_of((text + self.op.metrics_fingerprint()).encode())
 
     def sweep_digest(self, entry: Entry | None) -> str:
         """What a result rests on. Another cubejit may write other programs, which shipped binaries would not serve."""

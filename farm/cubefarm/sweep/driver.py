@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from cubefarm.backends.device import Device
 from cubefarm.calls.spec import Call
 from cubefarm.declare.tunable import Variant
-from cubefarm.measure.jobs import FinalDone, FinalJob, SweepReply, lack_of_room
+from cubefarm.measure.jobs import FinalDone, FinalJob, SweepReply, TrialsDone, lack_of_room
 from cubefarm.store.journal import Journal
 from cubefarm.store.outcomes import Batch, CallResult, Subject
 from cubefarm.sweep.call_search import CallSearch
@@ -161,7 +161,9 @@ class Driver:
             if not is_final:
                 versions = {outcome.tunable: versions[outcome.tunable] for outcome in reply.outcomes}
             where = job.call.text, queue.device, worker.name, start, time.time()
-            self._journal.add_batch(Batch(*where, versions, self._plan.options.limits, reply.outcomes, is_final))
+            metrics = reply.metrics if isinstance(reply, (TrialsDone, FinalDone)) else ()
+            limits = self._plan.options.limits
+            self._journal.add_batch(Batch(*where, versions, limits, reply.outcomes, is_final, metrics))
         self.trials[worker.name] += len(reply.outcomes)
         search.absorb(job, reply)
         if search.result and search in queue.active:

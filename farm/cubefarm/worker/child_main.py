@@ -26,6 +26,7 @@ from cubefarm.measure.inputs import GeneratedInputs, InputSource
 from cubefarm.measure.recorded_inputs import RecordedInputs
 from cubefarm.measure.session import Done, Reply, Request, perform
 from cubefarm.store.prebuilt import Prebuilt
+from cubefarm.util.output import flush_output, stop_buffering_lines
 from cubefarm.worker.deadline import Deadline
 from cubefarm.worker.settings import Allocation, Settings
 
@@ -97,6 +98,7 @@ def serve(
     _die_with_parent()
     for stream in (1, 2):
         os.dup2(log.fileno(), stream)
+    stop_buffering_lines()
     faulthandler.enable(2, all_threads=False)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     with suppress(OSError):
@@ -114,6 +116,7 @@ def serve(
             reply = message.handle(child)
         except BaseException as error:
             reply = failure_of(error, backend_named(HOST))
+        flush_output()  # or it would count as the next variant's
         if isinstance(reply, Failure) and os.strerror(errno.ENOSPC) in reply.message:
             connection.send(BadInput(f"its disk is full: {reply.message}"))  # the machine's fault, so no outcome
         else:

@@ -14,6 +14,7 @@ from cubefarm.measure.failure import Failure
 from cubefarm.measure.final import run_final
 from cubefarm.measure.inputs import CaseId
 from cubefarm.measure.jobs import CallFailed, FinalJob, SweepJob, SweepReply, VoteJob, lack_of_room
+from cubefarm.measure.metrics import final_with_metrics, trials_with_metrics
 from cubefarm.measure.regression import CheckJob, CheckResult, examine
 from cubefarm.measure.session import RequestContext, Unsolved
 from cubefarm.measure.trials import Trials
@@ -82,8 +83,10 @@ class DeviceWorker:
             if isinstance(job, VoteJob):
                 return await hold_vote(self._session, context, job.everyone, job.left_out)
             if isinstance(job, FinalJob):
-                return await run_final(self._session, job, context)
-            return await self._trials.run(job, context)
+                final = await run_final(self._session, job, context)
+                return await final_with_metrics(self._session, context, final, job.metric_times)
+            trials = await self._trials.run(job, context)
+            return await trials_with_metrics(self._session, context, trials) if job.has_metrics else trials
         except Unsolved as error:
             return CallFailed(str(error), device_suspect=True)
         except Failure as failure:

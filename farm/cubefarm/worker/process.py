@@ -20,7 +20,7 @@ from cubefarm.worker.deadline import Deadline
 from cubefarm.worker.settings import Allocation, Settings
 
 _TICK = 0.1
-_LOG_BYTES = 1500
+_LOG_BYTES, _OUTPUT_BYTES, _LAST_WORDS_BYTES = 1500, 8000, 1 << 16
 _context = multiprocessing.get_context("forkserver")
 
 
@@ -53,6 +53,8 @@ class ChildProcess:
             raise
         if isinstance(reply, Failure):
             reply.finalist, reply.in_reference = self._deadline.finalist, self._deadline.shared.in_reference
+            if reply.status is not Status.UNSUPPORTED:
+                reply.output = self._output(_OUTPUT_BYTES).strip()
             if reply.needs_restart:
                 self.kill()
         return reply
@@ -121,11 +123,15 @@ class ChildProcess:
             return sum(member.memory_info().rss for member in (process, *compilers))
         return 0
 
+    def _output(self, most_bytes: int) -> str:
+        """The end of what it has printed since the last message."""
+        log = self._log.fileno()
+        return os.pread(log, most_bytes, max(os.fstat(log).st_size - most_bytes, 0)).decode(errors="replace")
+
     def _last_words(self) -> str:
         self._process.join(1)
-        code, log = self._process.exitcode or 0, self._log.fileno()
-        output = os.pread(log, 1 << 16, max(os.fstat(log).st_size - (1 << 16), 0)).decode(errors="replace")
-        said, _, trace = output.partition("Fatal Python error")
+        code = self._process.exitcode or 0
+        said, _, trace = self._output(_LAST_WORDS_BYTES).partition("Fatal Python error")
         frames = [line.strip() for line in trace.splitlines() if line.startswith("  File") and "/cubejit/" not in line]
         ending = f"it died of {signal.Signals(-code).name}" if code < 0 else f"it ended its process with status {code}"
         return "\n".join(

@@ -7,7 +7,7 @@ from contextlib import nullcontext
 
 from cubefarm.backends.device import Device
 from cubefarm.compilers.builds import Built, Recipe
-from cubefarm.measure.failure import Failure
+from cubefarm.measure.failure import Failure, without_values
 from cubefarm.measure.session import Done, NeedsBuild, Reply, Request, RequestContext, Session
 from cubefarm.store.outcomes import Status
 from cubefarm.worker.child_main import Identify, Measure
@@ -80,7 +80,7 @@ class Supervisor(Session):
         reply = await self._child.ask(Measure(request, self._to_provide), context.limit, context.reference_limit)
         if isinstance(reply, Failure) and reply.needs_restart:
             self._forget_child()
-        return reply
+        return without_values(reply) if isinstance(reply, Failure) and request.case.call.values else reply
 
     def _note(self, suspects: set[str], reply: Reply) -> None:
         if not suspects or (isinstance(reply, Failure) and reply.needs_restart):

@@ -38,6 +38,11 @@ class Buffer(NamedTuple):
     misalignment: int
     floats_only: bool
 
+    def without_luck(self, alignment: int) -> "Buffer":
+        """Aligned no better than to this, or to what its library promises."""
+        unit = max(alignment, library_named(self.library).alignment)
+        return self._replace(misalignment=(self.misalignment % unit or unit) % _ALIGNMENT)
+
     def allocate(self, content: np.ndarray, kind: str) -> Array:
         """A flat array of these bytes."""
         library = library_named(self.library)

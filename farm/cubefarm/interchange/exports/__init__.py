@@ -2,6 +2,7 @@
 
 - a docstring, for `--help`;
 - `OPTIONS`, the click options that only it takes;
+- `read(cache)`, if its rows are not those of `cubefarm show --json`. Each must have a `call` and a `device`;
 - `export(rows, out, **options)`, which writes the rows. `out` is the path that the user gave, or None.
 """
 

@@ -15,7 +15,9 @@ from cubefarm.errors import BadInput
 from cubefarm.interchange.rows import Row
 
 _REQUIRED_KEYS = "BLOCK_SIZE_M", "BLOCK_SIZE_N", "BLOCK_SIZE_K", "GROUP_SIZE_M"
-_KEYS = *_REQUIRED_KEYS, "SPLIT_K", "num_warps", "num_stages", "waves_per_eu", "matrix_instr_nonkdim", "kpack"
+_ROCM_KEYS = "waves_per_eu", "matrix_instr_nonkdim", "kpack"
+_FLAGS = ("USE_TMA",)
+_KEYS = *_REQUIRED_KEYS, "SPLIT_K", *_FLAGS, "num_warps", "num_ctas", "num_stages", *_ROCM_KEYS
 _QUANTISATIONS = "fp8_w8a8", "fp8_w8a16", "int8_w8a16", "int4_w4a16"
 _BY_WEIGHTS = {"e4m3": "fp8_w8a8", "e5m2": "fp8_w8a8", "i8": "int8_w8a16", "f32": "float32", "f16": "", "bf16": ""}
 
@@ -49,7 +51,7 @@ def export(rows: list[Row], out: Path | None, **options: Any) -> None:
         print(folder / name)
     keys = {key for by_tokens in files.values() for row in by_tokens.values() for key in row["config"]}
     if unknown := sorted(keys - set(_KEYS)):
-        print(f"Left out parameters that vLLM's kernel would refuse: {', '.join(unknown)}", file=sys.stderr)
+        print(f"Left out parameters that vLLM's configs do not have: {', '.join(unknown)}", file=sys.stderr)
 
 
 def _files(rows: list[Row], stated: _Stated) -> dict[str, dict[int, Row]]:
@@ -87,7 +89,10 @@ def _config(row: Row) -> dict[str, int]:
             f"parameters those names, sweep with --skip {row['tunable']}, or leave the call out with --match"
         )
     for key, value in config.items():
-        if type(value) is not int:
+        if key in _FLAGS:
+            if value not in (False, True):
+                raise BadInput(f"{row['call']} chose {key}={value!r}, and vLLM needs True or False")
+        elif type(value) is not int:
             raise BadInput(f"{row['call']} chose {key}={value!r}, and vLLM needs a whole number")
     return config
 

@@ -67,7 +67,7 @@ function choiceList(call) {
       html("span", {}, duration(choice.time)),
       html("span", { class: "quiet", title: "The interquartile range of its samples, over their median" }, `spread ${share(choice.spread)}`),
       html("span", { class: "quiet" }, choice.servesKey ? "serves its key" : "this call only"),
-      html("span", { class: "variant" }, variantLabel(choice)),
+      html("span", { class: "variant" }, variantLabel(choice), choice.metrics && html("span", { class: "quiet" }, ` · ${choice.metrics}`)),
       choice.time < call.winner.time && caption(`It looks faster, but lost. ${whyItLost(choice, call.winner)}`));
   return html("div", { class: "choices" }, call.choices.map(row));
 }

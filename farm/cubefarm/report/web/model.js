@@ -29,8 +29,8 @@ function variantAt(place) {
 }
 
 const calls = contents.calls.map((call) => {
-  const choices = (call.choices ?? []).map(([place, time, spread, servesKey, inFinal]) =>
-    ({ ...variantAt(place), time, spread, servesKey, inFinal }));
+  const choices = (call.choices ?? []).map(([place, time, spread, servesKey, inFinal], rank) =>
+    ({ ...variantAt(place), time, spread, servesKey, inFinal, metrics: call.metrics[rank] }));
   const [winner] = choices;
   const failures = call.failures.map(([status, count, cases]) => ({ status, count, cases, tunable: variantAt(cases[0][0]).tunable }));
   return {

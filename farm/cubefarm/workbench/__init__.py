@@ -1,0 +1,1 @@
+"""Everyday work around a sweep: start one from Python, try one variant, prune a folder."""
