@@ -16,7 +16,7 @@ from cubejit import CompileError, MissingToolchain, Unsupported
 
 _MAX_MESSAGE, _MAX_TRACEBACK = 8000, 32_000
 _QUOTED_NUMBERS = re.compile(r"it (?:has|gives) .*, and the (reference|majority) .*")
-_NUMBER = re.compile(r"(?<!\w)(?<!", line )\d[\w.]*")  # but for a traceback's
+_NUMBER = re.compile(r"(?<!\w)(?<!, line )\d[\w.]*")  # but for a traceback's
 _QUOTED_BY_COMPARE = re.compile(r"(?<=`compare` rejects it): .*", re.DOTALL)
 
 
