@@ -249,6 +249,6 @@ def test_files_of_every_released_version_open_whole(sample):
     assert (entry.call, entry.device.model, entry.default_seconds) == ("m.op(f32[8], context=4)", "NVIDIA H100", 4e-6)
     assert entry.choices[0][:6] == ("tiled", {"tile": (2, 4)}, "abc", 2e-6, 0.01, True)
     assert cache.binary(entry.choices[0].binaries["program"]).image == b"cubin"
-    assert journal.cache() == cache
+    assert list(journal.cache().entries()) == list(cache.entries()) and journal.cache().binaries == cache.binaries
     (batch,) = journal.batches((entry.call, entry.device))
     assert [(outcome.status, outcome.message) for outcome in batch.outcomes] == [("ok", ""), ("wrong", "why")]

@@ -221,6 +221,12 @@ def test_vllm_export_says_what_is_missing_and_writes_nothing(vllm_files, tmp_pat
     assert not (tmp_path / "configs").exists()
 
 
+def test_vllm_keeps_every_key_of_its_own_configs(vllm_files):
+    config = TILES | {"USE_TMA": True, "num_ctas": 1, "SPLIT_K": 1, "num_stages": 3, "waves_per_eu": 0, "kpack": 2}
+    (written,) = vllm_files([entry(moe(), config)]).values()
+    assert written == {"1": config} and written["1"]["USE_TMA"] is True
+
+
 def test_two_configs_for_one_token_count_need_a_match(vllm_files):
     entries = [entry(moe(top=2), TILES | {"num_warps": 8}), entry(moe(top=4))]
     with pytest.raises(BadInput, match="--match"):
