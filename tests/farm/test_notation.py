@@ -45,7 +45,7 @@ def test_real_arguments_are_described_alike_whatever_their_idle_strides():
     assert describe("m.op", (x[:1, :4], x[0][None, :4]), {"b": np.int32(1), "a": np.float16}).arguments == (
         "f32[1, 4], f32[1, 4], a=f16, b=i32(1)"
     )
-    assert describe("m.op", (object(),), {}).arguments == "<object>"
+    assert describe("m.op", (object(),), {}).arguments == 'object("object")'
 
 
 @pytest.mark.parametrize(

@@ -36,7 +36,7 @@ from cubefarm.store.codec import LARGEST_NUMBER
 from cubefarm.store.outcomes import Metrics
 from cubejit.program import Resources
 
-_LONG_RUN = 2e-3
+_LONG_RUN, _VERY_LONG_RUN = 2e-3, 0.1
 _LEAST_SECONDS = 1e-9
 
 Shipped = dict[str, tuple[str, bytes]]  # by the digest of each program: its binary's digest and stored form
@@ -181,7 +181,7 @@ class Bench:
         if trace.loaded_at and self.backend.runs_on_cores:
             # From its last new launch on, the checked run had nothing to warm up, and so can stand for a long one.
             seconds = checked.seconds - (trace.loaded_at - start)
-            if seconds > _LONG_RUN and sampling.is_clear_loser([seconds], best):
+            if seconds > _VERY_LONG_RUN or (seconds > _LONG_RUN and sampling.is_clear_loser([seconds], best)):
                 return Trial(Timing(seconds, 0.0), 0.0)
         case.operands.warm_up(self._limited(function))
         return Trial(sampling.trial(partial(self._sample, function, case), checked.seconds, best), 0.0, resources)

@@ -19,6 +19,7 @@ from cubefarm.store.outcomes import Outcome
 _FOR_THE_KEY = 3  # the most choices that serve a key
 _FALLBACK_BELOW = 0.005  # seconds of a run, above which a fallback is not worth verifying
 _OTHERS_REPEAT_SECONDS = 0.015
+_BEATEN_RATIO, _BEATEN_SECONDS = 1.6, 0.25
 _TOO_SHORT_FOR_THREADS = 10e-6
 # A final is unclear if the figure of the winner or the default is this wide, or this many times its trial's.
 _UNCLEAR_SPREAD, _UNCLEAR_RATIO, _UNCLEAR_FROM_SECONDS, _FINAL_ATTEMPTS = 0.3, 2.0, 20e-6, 3
@@ -93,15 +94,19 @@ class _Final:
 
     async def _ranking(self) -> list[Placed]:
         job = self._job
-        finalists, best = [outcome.variant for outcome in job.finalists], seconds_of(job.finalists[0])
+        best = seconds_of(job.finalists[0])
+        tried = [Placed(outcome.variant, Timing(seconds_of(outcome), outcome.spread)) for outcome in job.finalists]
+        # The default and the incumbent come to a final however far behind they are. A long run shows that well enough.
+        beaten = [placed for placed in tried if placed.timing.seconds > max(_BEATEN_RATIO * best, _BEATEN_SECONDS)]
+        finalists = [placed.variant for placed in tried if placed not in beaten]
         if len(finalists) == 1 and best > SLOW_RUN:  # its trial's time is good enough
-            return [Placed(finalists[0], Timing(best, job.finalists[0].spread))]
+            return tried
         while finalists:
             incumbent = finalists.index(job.incumbent) if job.incumbent in finalists else None
             context = self._context.about(*finalists)
             try:
                 places = await self._session.run(context, Bench.rank, finalists, incumbent, best, job.seconds)
-                return [Placed(finalists[index], timing) for index, timing in places]
+                return [Placed(finalists[index], timing) for index, timing in places] + beaten
             except Failure as failure:
                 self._reject(
                     finalists.pop(failure.finalist), replace(failure, message=f"in the final, {failure.message}")

@@ -7,13 +7,16 @@ from cubefarm.backends.arrays.base import is_float
 from cubefarm.declare.tunable import Variant
 from cubefarm.measure.bench import Bench, CallInfo, Shipped, Verified
 from cubefarm.measure.failure import Failure
+from cubefarm.measure.inputs import CaseId
 from cubefarm.measure.jobs import Check
 from cubefarm.measure.sampling import SLOW_RUN
 from cubefarm.measure.session import RequestContext, Session, Unsolved
+from cubefarm.measure.smaller import smaller_calls
 from cubefarm.measure.values import Pattern
 from cubefarm.store.outcomes import Status
 
 REPEAT_SECONDS = 0.05  # of looking for a flaky answer
+_SHRINK_ABOVE_SECONDS = 0.01  # of a run
 _MOST_UNSET_OUTPUTS = 4
 _PROBE_REFERENCE_FACTOR = 20
 _STATE_THE_DATA = (
@@ -47,6 +50,9 @@ class Verifier:
         """Raises Failure. One run of the variant takes about `seconds`."""
         context = self._context.about(variant)
         is_spared = variant == self._first_default or self._info.is_voted
+        may_shrink = not is_spared and seconds > _SHRINK_ABOVE_SECONDS
+        if may_shrink and (evidence := await self._verify_on_smaller_calls(variant, repeat_seconds)):
+            return evidence
         try:
             if is_spared and seconds > SLOW_RUN:
                 plain = await self._session.run(context, Bench.verify, variant)
@@ -61,6 +67,36 @@ class Verifier:
             binaries |= await self._passed(check, variant, plain.known_error)
         alignments, launched = await self._alignments(variant, plain)
         return Evidence(plain, launched | binaries, alignments)
+
+    async def _verify_on_smaller_calls(self, variant: Variant, repeat_seconds: float) -> Evidence | None:
+        """None unless the variant is right on them, and launches there just the kernels that it launches here."""
+        call = self._context.case.call
+        if not self._session.is_isolated or self._context.stand_ins or call.values or self._info.has_overlap:
+            return None
+        contexts = [
+            self.probe_context.about(variant, case=CaseId(other, is_resized=True)) for other in smaller_calls(call)
+        ]
+        if not contexts:
+            return None
+        try:
+            launched = [(await self._session.run(context, Bench.verify, variant)).binaries for context in contexts]
+            if not all(launched):
+                return None
+            plain = await self._session.run(self._context.about(variant), Bench.verify, variant)
+        except (Failure, Unsolved):
+            return None
+        if any(binaries.keys() != plain.binaries.keys() for binaries in launched):
+            return None
+        # A kernel may take shared scratch space only for large calls. This check also runs on fresh inputs.
+        await self._passed(Check(Bench.verify_in_threads, self._context.case), variant, plain.known_error)
+        binaries, needs = dict(plain.binaries), []
+        for context in contexts:
+            verifier = Verifier(self._session, context, self._info, self._first_default, self._default)
+            verifier.traps = self.traps
+            evidence = await verifier.verify(variant, 0.0, repeat_seconds / len(contexts))
+            binaries |= evidence.binaries
+            needs += filter(None, [evidence.alignments])
+        return Evidence(plain, binaries, tuple(map(max, zip(*needs, strict=True))))
 
     def _all_checks(self) -> list[Check]:
         case, info = self._context.case, self._info

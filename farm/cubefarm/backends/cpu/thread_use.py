@@ -62,9 +62,10 @@ def _first_with_helpers(runs: Sequence[Callable[[], object]]) -> int | None:
 
 
 def _is_helped(run: Callable[[], object]) -> bool:
-    before = _seconds_of_others()
+    _, most_before = _seconds_of_others()
     run()
-    return _seconds_of_others() - before > _NOISE_SECONDS
+    least_after, _ = _seconds_of_others()
+    return least_after - most_before > _NOISE_SECONDS
 
 
 def _wait_for_idle_pools() -> None:
@@ -87,10 +88,15 @@ def _is_running(thread: str) -> bool:
         return False
 
 
-def _seconds_of_others() -> float:
-    """The processor time of other threads than this and the farm's own, and of child processes that have ended."""
+def _seconds_of_others() -> tuple[float, float]:
+    """The processor time of other threads than this and the farm's own, and of child processes that have ended.
+
+    The clocks cannot be read at one moment, so this gives the least and the most that it may be.
+    """
     _wait_for_idle_pools()  # the time of a thread that is running is brought up to date only now and then
     children = resource.getrusage(resource.RUSAGE_CHILDREN)
     farms = [thread.ident or 0 for thread in threading.enumerate() if thread.name.startswith("cubefarm")]
-    aside = sum(time.clock_gettime(time.pthread_getcpuclockid(thread)) for thread in farms)
-    return time.process_time() - time.thread_time() - aside + children.ru_utime + children.ru_stime
+    clocks = [time.pthread_getcpuclockid(thread) for thread in {threading.get_ident(), *farms}]
+    own_before = sum(map(time.clock_gettime, clocks))
+    total = time.process_time() + children.ru_utime + children.ru_stime
+    return total - sum(map(time.clock_gettime, clocks)), total - own_before

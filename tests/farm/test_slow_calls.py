@@ -1,0 +1,55 @@
+"""A slow variant is checked on smaller calls, as strictly as a quick one."""
+
+from cubefarm.calls.parse import parse_call
+from cubefarm.measure.smaller import smaller_calls
+
+ROW_MAX = """
+#include <math.h>
+#include <unistd.h>
+extern "C" void row_max(float* out, const float* x, int rows, int columns) {
+    if (rows * columns > 500000) usleep(PAUSE);
+    for (int row = 0; row < rows; row++) {
+        float most = PAUSE == 20000 ? 0 : -INFINITY;
+        for (int column = 0; column < columns; column++) {
+            float value = x[row * columns + column];
+            if (value > most || value != value) most = value;
+        }
+        out[row] = most;
+    }
+}
+"""
+OPS = """
+from pathlib import Path
+import numpy as np
+import cubefarm as cf
+import cubejit as cj
+
+kernel = cj.Source(Path(__file__).with_name("row_max.cpp"), "row_max")
+op = cf.TunableSet("op", reference=lambda x: x.max(axis=1))
+
+@op.tunable(space={"PAUSE": [400000, 120000, 20000]})
+def native(x, PAUSE):
+    if x.max() < 0:
+        with open("negative", "a") as file:
+            print(x.shape, file=file)
+    kernel.launch(out := np.empty(len(x), "f4"), x, *map(np.int32, x.shape), defines={"PAUSE": PAUSE})
+    return out
+"""
+
+
+def test_each_smaller_call_keeps_one_large_size_and_the_remainders_of_the_others():
+    calls = smaller_calls(parse_call("m.op(f32[3000, 1025], f32[1025, 7], 3000)"))
+    assert [call.arguments for call in calls] == [
+        "f32[3000, 129], f32[129, 7], 3000",
+        "f32[184, 1025], f32[1025, 7], 184",
+    ]
+    assert smaller_calls(parse_call("m.op(f32[3000, 3000], f32[3000, 100])")) == []
+
+
+def test_a_slow_variant_that_fails_on_negative_values_is_rejected_on_smaller_calls(project):
+    project.write("row_max.cpp", ROW_MAX)
+    project.write("ops.py", OPS)
+    project.write("calls.txt", "ops.op(f32[1000, 900])")
+    project.sweep()
+    assert project.entries()["ops.op(f32[1000, 900])"]["config"] == {"PAUSE": 120000}
+    assert set((project.path / "negative").read_text().splitlines()) == {"(1000, 132)", "(232, 900)"}
