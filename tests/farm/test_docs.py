@@ -86,6 +86,9 @@ EXPECTED = {
         r".*'hits': 1, 'misses': 1.*\nblur.blur\(f32\[500\]\) "
     ),
     "docs/report.md": Expected(r"Wrote out/report.html\nWrote all.html"),
+    "docs/workbench.md": Expected(
+        r"blocked block=16384: ok.*The choices are the same.*dropped 0 and kept.*\(7, 'crashed'\).*\ncall\n"
+    ),
     "docs/search.md": Expected(r"^8\n$", "print(len(search.ask(100)))"),  # of its 24 configs, 16 were asked
 }
 WITH_TESTS_OF_THEIR_OWN = {"docs/triton.md", "docs/tuning.md", "docs/ci.md", "docs/pytorch.md"}

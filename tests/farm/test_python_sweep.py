@@ -21,12 +21,14 @@ SCRIPT = """
     class Scale:
         mode: str
         factors: np.ndarray
+        total: np.ndarray
 
     def product(scale, x):
         assert isinstance(scale, Scale)
+        scale.total += x.sum()
         return scale.factors * x
 
-    op = cf.TunableSet("my scale", key=lambda scale, x: scale.mode, reference=lambda scale, x: scale.factors * x)
+    op = cf.TunableSet("my scale", key=lambda scale, x: scale.mode, reference=product)
 
     @op.tunable(space={"suits": ["a", "b", "nothing"]})
     def scaled(scale, x, suits):
@@ -36,8 +38,17 @@ SCRIPT = """
         cf.report_time(1e-6 if suits == scale.mode else 1e-3)
         return product(scale, x)
 
+    @op.tunable(space={"fault": ["spoils", "forgets"]})
+    def careless(scale, x, fault):
+        cf.report_time(1e-8)
+        if fault == "forgets":
+            return scale.factors * x
+        result = product(scale, x)
+        scale.factors[0] = 0
+        return result
+
     x = np.linspace(1, 2, 50)
-    calls = [(Scale(mode, np.full(50, 1234.5678)), x * times) for mode, times in (("a", 1), ("b", 1), ("b", 2))]
+    calls = [(Scale(mode, np.full(50, 1234.5678), np.ones(1)), x * times) for mode, times in (("a", 1), ("b", 1), ("b", 2))]
     op(*calls[0])
 
     async def main():
@@ -72,12 +83,16 @@ def test_a_script_sweeps_its_own_set_inside_an_event_loop(script):
     assert not script.found["has_ray"]
 
 
+def test_the_arrays_inside_an_object_are_checked(script):
+    assert [row["status"] for row in script.found["rows"] if row["tunable"] == "careless"] == ["wrong"] * 6
+
+
 def test_the_cache_then_serves_each_object_by_its_key(script):
     assert script.found["choices"] == [["call", "a"], ["call", "b"], ["call", "b"]]
 
 
 def test_a_second_sweep_resumes_and_gives_only_its_own_rows(script):
-    assert script.found["again"] == script.found["rows"][:3]
+    assert script.found["again"] == script.found["rows"][:5]
     assert "all was up to date" in script.ran.stdout
 
 

@@ -139,7 +139,7 @@ class Bench:
             device=self.device,
             caches=self.backend.clock(arrays).caches,
             reference_seconds=case.solution.seconds,
-            outputs=tuple(case.solution.outputs),
+            outputs=tuple(case.operands.listed(case.solution.outputs)),
             free_arrays=self._find(case_id.call)[1].free_arrays(case_id.call),
             aliases=aliases_among(case.given_arrays),
             has_overlap=any(overlap(one, other) for place, one in enumerate(arrays) for other in arrays[:place]),
@@ -286,7 +286,8 @@ class Bench:
         """The places of the outputs that the reference also reads."""
         case = self._solved(case_id)
         outputs = case.solution.outputs
-        return tuple(place for place in outputs if not is_pure_output(case.operands, case.reference, place, outputs))
+        listed = case.operands.listed(outputs)
+        return tuple(place for place in listed if not is_pure_output(case.operands, case.reference, place, outputs))
 
     def ragged_probes(self, case_id: CaseId, key: str, moves: list[Move]) -> list[list[Call]]:
         finder = self._probe_finder(case_id.call, key)
@@ -313,8 +314,10 @@ class Bench:
 
     def _verified(self, case: Case, trace: Trace, checked: Run) -> Verified:
         binaries = {digest: packed_binary(binary()) for digest, binary in trace.binaries.items()}
-        alignments = tuple(map(alignment_of, case.operands.arrays))
-        return Verified(binaries, frozenset(case.operands.writable), alignments, checked.error)
+        operands = case.operands
+        listed = operands.listed(range(len(operands.arrays)))
+        alignments = tuple(alignment_of(operands.arrays[place]) for place in listed)
+        return Verified(binaries, frozenset(operands.listed(operands.writable)), alignments, checked.error)
 
     def _probe_finder(self, call: Call, key: str) -> ProbeFinder:
         op = self._find(call)[0]

@@ -1,11 +1,13 @@
 """The arguments of a case, watched: what a run wrote there and beside them, and how to put them back."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import pickle
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 from cubefarm.backends.arrays import allocators, imported_libraries, is_array, library_for
 from cubefarm.backends.arrays.base import POISON
+from cubefarm.backends.arrays.buffers import is_plain
 from cubefarm.backends.arrays.describe import strided_arrays
 from cubefarm.backends.arrays.guards import Guards
 from cubefarm.backends.arrays.memory import checksum, copied, overwrite, placed, span, spec_of
@@ -14,6 +16,7 @@ from cubefarm.calls.spec import Arguments, map_leaves
 from cubefarm.declare.self_timing import reported_times
 from cubefarm.measure.inputs import CaseId, InputSource
 from cubefarm.measure.process_state import state_kept
+from cubefarm.util.pickling import pickled
 from cubefarm.util.stopwatch import Stopwatch
 from cubejit.arrays import Array
 
@@ -41,7 +44,10 @@ class Run(NamedTuple):
 
 
 class Operands:
-    """A case's arguments, between guard bands. An array's *place* is its position among them."""
+    """A case's arguments, between guard bands. An array's *place* is its position among them.
+
+    The arrays inside objects, such as a sparse matrix's, come after those that the call lists.
+    """
 
     def __init__(self, source: InputSource, case: CaseId, seed: int, backend: Backend) -> None:
         self._source, self._case = source, case
@@ -52,9 +58,14 @@ class Operands:
             allocators.place_as(seed + 1)
         with self._guards.watching():
             self.args, self.kwargs = self._made()
-        self.arrays = strided_arrays((self.args, self.kwargs))
+        self._inner = self._arrays_in_objects((self.args, self.kwargs))
+        self.arrays = strided_arrays((self.args, self.kwargs)) + self._inner
         self.checksums: list[bytes] = []
         self.writable: dict[int, Array] = {}  # by place: the first values of those that may be written
+
+    def listed(self, places: Iterable[int]) -> list[int]:
+        """Those of the arrays that are not inside an object. An application's call has no others."""
+        return [place for place in places if not any(self.arrays[place] is array for array in self._inner)]
 
     def take_checksums(self) -> None:
         self.checksums = list(map(checksum, self.arrays))
@@ -86,7 +97,8 @@ class Operands:
             for place, raw in kept.items():
                 overwrite(self.arrays[place], raw)
             if len(kept) < len(self.arrays) and (changed := self.changed()):
-                again = strided_arrays(self._made())
+                made = self._made()
+                again = strided_arrays(made) + self._arrays_in_objects(made)
                 for place in changed:
                     overwrite(self.arrays[place], span(again[place]))
 
@@ -110,6 +122,14 @@ class Operands:
         poisoning = (guards.bytes_poisoned() - poisoned) / _POISON_BYTES_A_SECOND
         seconds = max(stopwatch.seconds - poisoning, stopwatch.seconds / 10)
         return Run(result, seconds, reports[-1] if reports else None, changed)
+
+    def _arrays_in_objects(self, arguments: Arguments) -> list[Array]:
+        found = []
+        if self._case.call.objects:
+            with suppress(pickle.PicklingError):  # pickling is the one way to walk any object
+                found = pickled(arguments, set_aside=is_plain)[1]
+        listed = set(map(id, strided_arrays(arguments)))
+        return [array for array in found if id(array) not in listed]
 
     def _made(self) -> Arguments:
         case = self._case
