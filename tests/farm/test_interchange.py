@@ -223,6 +223,7 @@ def test_vllm_export_says_what_is_missing_and_writes_nothing(vllm_files, tmp_pat
 
 def test_vllm_keeps_every_key_of_its_own_configs(vllm_files):
     config = TILES | {"USE_TMA": True, "num_ctas": 1, "SPLIT_K": 1, "num_stages": 3, "waves_per_eu": 0, "kpack": 2}
+    config |= {"grf_mode": "256", "tile_m": 16, "tile_k2": 128}
     (written,) = vllm_files([entry(moe(), config)]).values()
     assert written == {"1": config} and written["1"]["USE_TMA"] is True
 

@@ -163,6 +163,25 @@ def test_a_sweep_file_is_swept_where_ray_is_imported_and_new_metrics_reach_old_t
 
 
 @pytest.mark.slow
+def test_an_interrupt_ends_the_sweep_and_reaches_the_caller(project):
+    code = """
+        import os, signal, time, numpy as np, psutil, cubefarm as cf
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        op, caller = cf.TunableSet("op"), os.getpid()
+        @op.tunable
+        def interrupts(x):
+            os.kill(caller, signal.SIGINT)
+            time.sleep(50)
+        try:
+            cf.sweep(op, [np.ones(5)], out="out", threads=1)
+        except KeyboardInterrupt:
+            print("left:", psutil.Process().children(recursive=True))
+    """
+    ran = project.python(code)
+    assert "Interrupted" in ran.stderr and ran.stdout == "left: []\n"
+
+
+@pytest.mark.slow
 def test_the_notebook_tunes_a_sparse_product_and_plots_it(project):
     for package in ("ipykernel", "matplotlib", "nbclient", "scipy"):
         pytest.importorskip(package)

@@ -4,6 +4,8 @@ import csv
 import io
 import json
 import shutil
+import sys
+from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
@@ -140,6 +142,18 @@ def test_try_fails_with_the_whole_traceback(swept):
 )
 def test_try_says_what_is_wrong(swept, options, status, cause):
     assert cause in swept.cubefarm("try", DOUBLE, "--device", "cpu", *options, status=status).stderr
+
+
+@pytest.mark.slow
+def test_try_judges_a_recorded_triton_config_by_the_majority(project):
+    pytest.importorskip("torch", reason="needs PyTorch: install cubefarm[pytorch]")
+    pytest.importorskip("triton", reason="needs Triton: install cubefarm[pytorch]")
+    shutil.copytree(Path(__file__).parents[2] / "examples/triton_program", project.path, dirs_exist_ok=True)
+    project.environment = {"TRITON_INTERPRET": "1"}
+    project.cubefarm("run", "--record", "calls.txt", "--", sys.executable, "embed.py")
+    call = next(line for line in (project.path / "calls.txt").read_text().splitlines() if "normalise_kernel" in line)
+    wrong = "--set", "ROWS=32", "--set", "COLUMNS=64"
+    assert ": wrong" in project.cubefarm("try", call, "--device", "cpu", *wrong, status=1).stderr
 
 
 def test_diff_lists_what_changed_came_and_went(tmp_path):

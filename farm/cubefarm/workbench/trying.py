@@ -1,5 +1,6 @@
 """Checks and times one variant in this process, as a sweep would in a child."""
 
+import asyncio
 import os
 import sys
 import tempfile
@@ -54,7 +55,7 @@ def try_variant(op: Declaration, call: Call, backend: Backend, wanted: Wanted) -
     config = wanted.tunable.default
     if isinstance(op, VotedSet):
         try:
-            vote = session.finish(hold_vote(session, context))
+            vote = asyncio.run(hold_vote(session, context))
         except Failure as failure:
             return Failed(f"The call cannot be loaded: {failure.message}", session.error, session.output)
         config = vote.variants[0].config if vote.variants else config

@@ -15,9 +15,15 @@ from cubefarm.errors import BadInput
 from cubefarm.interchange.rows import Row
 
 _REQUIRED_KEYS = "BLOCK_SIZE_M", "BLOCK_SIZE_N", "BLOCK_SIZE_K", "GROUP_SIZE_M"
-_ROCM_KEYS = "waves_per_eu", "matrix_instr_nonkdim", "kpack"
-_FLAGS = ("USE_TMA",)
-_KEYS = *_REQUIRED_KEYS, "SPLIT_K", *_FLAGS, "num_warps", "num_ctas", "num_stages", *_ROCM_KEYS
+# The keys of the configs that vLLM 0.36 ships, each with its type.
+_KEYS: dict[str, type] = {
+    **dict.fromkeys((*_REQUIRED_KEYS, "SPLIT_K", "num_warps", "num_ctas", "num_stages"), int),
+    **dict.fromkeys(("waves_per_eu", "matrix_instr_nonkdim", "kpack"), int),
+    **dict.fromkeys(("tile_m", "tile_n", "tile_k", "tile_n2", "tile_k2"), int),
+    "USE_TMA": bool,
+    "grf_mode": str,
+}
+_TYPE_NAMES = {int: "a whole number", bool: "True or False", str: "text"}
 _QUANTISATIONS = "fp8_w8a8", "fp8_w8a16", "int8_w8a16", "int4_w4a16"
 _BY_WEIGHTS = {"e4m3": "fp8_w8a8", "e5m2": "fp8_w8a8", "i8": "int8_w8a16", "f32": "float32", "f16": "", "bf16": ""}
 
@@ -81,7 +87,7 @@ def _files(rows: list[Row], stated: _Stated) -> dict[str, dict[int, Row]]:
     return files
 
 
-def _config(row: Row) -> dict[str, int]:
+def _config(row: Row) -> dict[str, Any]:
     config = {key: row["config"][key] for key in _KEYS if key in row["config"]}
     if missing := [key for key in _REQUIRED_KEYS if key not in config]:
         raise BadInput(
@@ -89,11 +95,10 @@ def _config(row: Row) -> dict[str, int]:
             f"parameters those names, sweep with --skip {row['tunable']}, or leave the call out with --match"
         )
     for key, value in config.items():
-        if key in _FLAGS:
-            if value not in (False, True):
-                raise BadInput(f"{row['call']} chose {key}={value!r}, and vLLM needs True or False")
-        elif type(value) is not int:
-            raise BadInput(f"{row['call']} chose {key}={value!r}, and vLLM needs a whole number")
+        if _KEYS[key] is bool and value in (0, 1):
+            config[key] = bool(value)
+        elif type(value) is not _KEYS[key]:
+            raise BadInput(f"{row['call']} chose {key}={value!r}, and vLLM needs {_TYPE_NAMES[_KEYS[key]]}")
     return config
 
 
