@@ -48,7 +48,8 @@ SCRIPT = """
         return result
 
     x = np.linspace(1, 2, 50)
-    calls = [(Scale(mode, np.full(50, 1234.5678), np.ones(1)), x * times) for mode, times in (("a", 1), ("b", 1), ("b", 2))]
+    a, b = (Scale(mode, np.full(50, 1234.5678), np.ones(1)) for mode in "ab")
+    calls = [(a, x), (b, x), (b, 2 * x)]
     op(*calls[0])
 
     async def main():

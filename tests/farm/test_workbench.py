@@ -120,10 +120,8 @@ def test_a_cuda_kernels_resources_are_columns():
 def test_try_prints_one_run_and_the_time(swept):
     printed = swept.cubefarm("try", DOUBLE, "--device", "cpu", "--set", "width=4").stdout
     assert printed.count("rows of 4") == 1
-    assert (
-        "rows width=4 status=@text: ok" in printed and "=GB/s" in printed
+    assert "rows width=4 status=@text: ok" in printed and "=GB/s" in printed
     assert "outside the tunable's space" in printed
-    )
 
 
 def test_try_fails_with_the_whole_traceback(swept):
