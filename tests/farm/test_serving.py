@@ -24,6 +24,7 @@ baked(f32[1000], 0.5)
 product(f32[60, 8], f32[16, 8].T)
 one_file(f32[256])
 means(f64[4])
+by_buffer(f32[1000])
 unbounded(f32[1000000])
 fragile(f32[1000], f32[1000])
 self_timed(f32[8])
@@ -119,6 +120,15 @@ def test_arguments_by_name_are_the_same_as_by_position():
 
 def test_a_probe_counts_only_if_inputs_kept_its_shapes():
     assert [served_by(sets.one_file, normal(size)) for size in (256, 250)] == ["fast", "default"]
+
+
+@pytest.mark.parametrize("writable", [[True, False, True], [False, True, False]])
+def test_a_choice_that_takes_no_read_only_array_leaves_only_those_calls_to_the_default(writable):
+    for is_writable in writable:
+        x = normal(1000)
+        x.flags.writeable = is_writable
+        assert np.array_equal(sets.by_buffer(x), -x)
+    assert served_by(sets.by_buffer, normal(1000)) == "fast"
 
 
 def test_a_subclass_runs_the_default():

@@ -17,6 +17,7 @@ from cubefarm.runtime.usage import Counter
 from cubejit import CompileError, MissingToolchain, Unsupported
 from cubejit.cpu import host
 
+READ_ONLY = "it failed on a read-only array"
 _MOST_SAVED_BYTES = 1 << 20
 _BUILD_ERRORS = (CompileError, MissingToolchain, ImportError, OSError, SubprocessError)
 
@@ -52,6 +53,12 @@ class _Step:
         self.has_run = True
         self.has_refused = True
         self.guard = lambda args, kwargs: reason
+
+    def excuses_failure(self, args: tuple, kwargs: dict[str, Any]) -> bool:
+        """A choice was verified on writable arrays, and some bindings, such as Cython's, take no others."""
+        if self.is_default or self.candidate.source is Source.OVERRIDE or self.candidate.updated:
+            return False
+        return any(library_for(array).is_read_only(array) for array in strided_arrays((args, kwargs)))
 
     def updated_arrays(self, args: tuple, kwargs: dict[str, Any]) -> list:
         if not self.candidate.updated:
@@ -103,6 +110,10 @@ class Dispatch:
             except _Recovered as failure:
                 failures.append((step, failure.error))
                 reasons.append(f"it failed: {type(failure.error).__name__}")
+            except Exception:
+                if not step.excuses_failure(args, kwargs):
+                    raise
+                reasons.append(READ_ONLY)
             else:
                 for failed, error in failures:  # the call itself was fine, so they are at fault
                     failed.refuse_from_now_on(f"it failed: {type(error).__name__}")
@@ -114,6 +125,10 @@ class Dispatch:
                     self.run, self.guard = first.run, first.guard
         lines = "".join(f"\n  {self._steps[place].candidate.variant}: {why}" for place, why in enumerate(reasons))
         raise Unsupported(f"no tunable of {self._op.name} accepts this call:{lines}")
+
+    def excuses_failure(self, args: tuple, kwargs: dict[str, Any]) -> bool:
+        """Whether the next variant may have a call on which `run` has raised."""
+        return self._steps[len(self._passed_over)].excuses_failure(args, kwargs)
 
     def _pass_over(self, reasons: list[str]) -> None:
         """A model may favour many variants that refuse a call. Asking them each time would cost more than it wins."""
@@ -143,6 +158,8 @@ class Dispatch:
             step.settle()
             raise
         except Exception as error:
+            if step.excuses_failure(args, kwargs) and not isinstance(error, _BUILD_ERRORS):
+                raise  # it is not broken for other calls
             has_launched_nothing = isinstance(error, _BUILD_ERRORS) and step.candidate.programs <= 1
             if step.is_default or step.candidate.source is Source.OVERRIDE or not (can_save or has_launched_nothing):
                 raise

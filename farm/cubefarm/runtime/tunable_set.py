@@ -7,6 +7,7 @@ from numpy import ndarray
 from cubefarm.backends.arrays.signature import new_reader, readers, signature
 from cubefarm.runtime import first_call
 from cubefarm.runtime.candidate import Choice
+from cubefarm.runtime.dispatch import READ_ONLY
 from cubefarm.runtime.state import ServedSet
 from cubejit import Unsupported
 
@@ -33,6 +34,10 @@ class TunableSet(ServedSet):
             return dispatch.run(*args, **kwargs) if kwargs else dispatch.run(*args)
         except Unsupported as refusal:
             reason = str(refusal)
+        except Exception:
+            if not dispatch.excuses_failure(args, kwargs):
+                raise
+            reason = READ_ONLY
         return dispatch.run_in_turn(args, kwargs, [reason])
 
     def choice(self, /, *args: Any, **kwargs: Any) -> Choice:

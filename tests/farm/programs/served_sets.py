@@ -1,5 +1,6 @@
 """Sets whose fast variant is right only on calls like those that a sweep makes."""
 
+import ctypes
 import os
 import subprocess
 import time
@@ -76,6 +77,9 @@ one_file.tunable(lambda x: -x * (len(x) == 256), name="fast")
 
 means = with_slow_default("means", lambda x: x.mean())
 means.tunable(lambda x: np.asarray(x).mean(), name="fast")
+
+by_buffer = with_slow_default("by_buffer", lambda x: -x)
+by_buffer.tunable(lambda x: -np.asarray((ctypes.c_float * len(x)).from_buffer(x)), name="fast")
 
 unbounded = with_slow_default("unbounded", lambda x: -x, key=lambda x: "any size")
 unbounded.tunable(lambda x: -x, name="fast")

@@ -70,6 +70,9 @@ class ArrayLibrary(ABC):
         """What is true of the array, or of this moment, that a variant which reads its memory would ignore."""
         return None
 
+    def is_read_only(self, array: Array) -> bool:
+        return False
+
     # Making
 
     def dtype(self, name: str) -> Any:

@@ -29,6 +29,9 @@ class NumpyLibrary(ArrayLibrary):
     def obstacle(self, array: Array) -> str | None:
         return None if array.flags.aligned else "an array's elements are not aligned to their own size"
 
+    def is_read_only(self, array: Array) -> bool:
+        return not array.flags.writeable
+
     def empty(self, count: int, dtype: str, kind: str) -> Array:
         return np.empty(count, numpy_dtype(dtype))
 
