@@ -1,5 +1,7 @@
 """What passes for right, and what does not."""
 
+import math
+
 import numpy as np
 import pytest
 
@@ -269,7 +271,7 @@ def probes_of(arguments, key):
     finder = ProbeFinder(call, key(*call.numbers), lambda other: key(*other.numbers))
     groups = [move for move in moves_of(call) if move.role is Role.GROUP]
     ragged = [probe.arguments for move in groups for probe in finder.ragged(move)]
-    top, bottom = ([probe.arguments for probe in end[0]] for end in finder.extremes(groups, 0))
+    top, bottom = ([probe.arguments for probe in end[0]] for end in finder.extremes(groups, 0)[:2])
     return ragged, top, bottom
 
 
@@ -298,6 +300,8 @@ def test_equal_sizes_shrink_together_in_the_same_layout():
             None,
         ),
         ("f32[768]", lambda n: (cf.anchor(n), n % 64 == 0), ["f32[1024]"], ["f32[576]"]),
+        ("f32[96]", lambda n: (cf.anchor(n), math.gcd(n, 4)), ["f32[128]"], ["f32[68]", "f32[72]"]),
+        ("f32[98]", lambda n: (cf.anchor(n), math.gcd(n, 4)), ["f32[126]"], ["f32[66]"]),
         ("f32[8, 6].strides(10, 1)", lambda m, n: (m, cf.anchor(n, min=16)), ["f32[8, 16].strides(20, 1)"], None),
         ("f32[1000000]", lambda n: "any size", ["f32[2000000]"], ["f32[1]", "f32[8]", "f32[64]"]),
     ],

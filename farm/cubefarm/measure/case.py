@@ -125,7 +125,8 @@ class Case:
         """`known_error` is the variant's relative error on plain values."""
         difference = self._plain_difference(got)
         if difference and self.id.has_unusual_values and self.answer.fits(got):
-            return sensitivity.excess_error(got, self.answer, self._nudged_answers, self._specs(), known_error)
+            nudged, scales = self._nudged_answers, self._least_scales
+            return sensitivity.excess_error(got, self.answer, nudged, self._specs(), known_error, scales)
         return difference
 
     @cached_property
@@ -192,6 +193,23 @@ class Case:
 
             answers.append(self.relative(self.id.draw, nudge).want)
         return answers
+
+    @cached_property
+    def _least_scales(self) -> list[float]:
+        """On small values a variant may keep its usual error, as tanh by a sigmoid does, unless the answer scales."""
+        if self.id.pattern is not values.Pattern.SMALL:
+            return []
+
+        def enlarge(arrays: list[Array]) -> None:
+            for array in arrays:
+                values.enlarge(array)
+
+        usual = self.relative(self.id.draw, enlarge).answer.parts
+        if len(usual) != len(self.answer.parts):
+            return []
+        is_strict = isinstance(self._compare, Close) and self._compare.rtol is None and self._compare.atol is None
+        pairs = zip(self.answer.parts, usual, strict=True)
+        return [0.0 if is_strict and sensitivity.is_multiple(ours, theirs) else theirs.scale for ours, theirs in pairs]
 
     def _adopt_scratch(self, place: int) -> bool:
         """An argument is free to write if the reference's answer does not depend on it."""

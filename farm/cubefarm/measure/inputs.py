@@ -98,7 +98,11 @@ class GeneratedInputs:
             own_pattern = pattern if next(places) in free else None
             return values.drawn(len(spec.extent()), spec.dtype, library, kind, rng, own_pattern)
 
-        return self._made(call, draw)
+        made = self._made(call, draw)
+        if pattern:
+            for place in free:
+                values.peak_at_ends(strided_arrays(made)[place], pattern)
+        return made
 
     def _made(self, call: Call, flat: Callable[[ArraySpec, ArrayLibrary, str], Array]) -> Arguments:
         names = libraries_of(call, self._op, self._backend)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
+from itertools import chain
 
 from cubefarm.calls.coverage import Coverage
 from cubefarm.calls.distance import LEAST_LENGTH
@@ -15,9 +16,12 @@ from cubefarm.measure.live_inputs import may_hold_indices
 from cubefarm.measure.operands import BIG_BYTES
 from cubefarm.measure.probes import Move, Role, moves_of
 from cubefarm.measure.session import RequestContext, Session, Unsolved
+from cubefarm.measure.values import Pattern
+from cubefarm.measure.verifier import pattern_check, run_check
 from cubefarm.store.outcomes import Status
 
 _LARGER_CALL_FACTOR = 8  # of the limit for a run
+_LEAST_USUAL_SIZE = 8
 
 
 class _Result(Enum):
@@ -31,6 +35,7 @@ class KeyEvidence:
     """What one variant showed on the other calls of a key."""
 
     passed: list[tuple[Number, ...]] = field(default_factory=list)  # the numbers of each, as an application has them
+    calls: list[Call] = field(default_factory=list)  # each that passed, as a sweep file has it
     binaries: Shipped = field(default_factory=dict)
     is_complete: bool = True  # it left nothing of the key to a slower variant
     note: str | None = None
@@ -79,6 +84,7 @@ class KeyCheck:
                 valid.append(move)
         seconds = max(seconds, self._info.reference_seconds) if self._session.is_isolated else 0.0
         await self._try_extremes(valid, variant, seconds, evidence)
+        await self._try_patterns(variant, evidence)
         for move in self._with_role(Role.LITERAL):
             await self._try_literal(move, variant, seconds, evidence)
         return evidence
@@ -102,7 +108,7 @@ class KeyCheck:
         try:
             return [move for move in self._with_role(Role.PART) if await self._try_ragged(move, variant, evidence)]
         except Failure as failure:
-            del evidence.passed[before:]
+            del evidence.passed[before:], evidence.calls[before:]
             evidence.is_complete = False
             evidence.note = f"{variant} serves no call in which its equal sizes differ: {failure}"
             return []
@@ -116,17 +122,54 @@ class KeyCheck:
             ):
                 await self._try_extremes([move], variant, seconds, evidence)
         except Failure as failure:
-            del evidence.passed[before:]
+            del evidence.passed[before:], evidence.calls[before:]
             evidence.is_complete = False
             evidence.note = f"{variant} serves no other value than {self._call.numbers[move.positions[0]]}: {failure}"
 
     async def _try_extremes(self, moves: list[Move], variant: Variant, seconds: float, evidence: KeyEvidence) -> None:
         if not moves:
             return
-        for together, *alone in await self._session.run(self._context, Bench.extreme_probes, self._key, moves, seconds):
-            if await self._first_passed(together, variant, evidence) != 0:  # one move may have held the others back
-                for calls in alone:
-                    await self._first_passed(calls, variant, evidence)
+        ends = await self._session.run(self._context, Bench.extreme_probes, self._key, moves, seconds)
+        before = len(evidence.passed)
+        try:
+            for together, *alone in ends:
+                if await self._first_passed(together, variant, evidence) != 0:  # one move may have held the others back
+                    for calls in alone:
+                        await self._first_passed(calls, variant, evidence)
+        except Failure as failure:
+            # To raise on a tiny size, as a top 4 of one element does, says nothing against the other sizes.
+            probes = list(chain.from_iterable(ends))
+            has_raised = failure.status is Status.CRASHED and not failure.needs_restart
+            if not has_raised or not any(map(self._is_tiny, chain.from_iterable(probes))):
+                raise
+            del evidence.passed[before:], evidence.calls[before:]
+            for calls in probes:
+                await self._first_passed([call for call in calls if not self._is_tiny(call)], variant, evidence)
+            evidence.is_complete = False
+            evidence.note = f"{variant} serves no tiny sizes: {failure}"
+
+    def _is_tiny(self, call: Call) -> bool:
+        pairs = zip(call.numbers, self._call.numbers, strict=True)
+        return any(theirs < min(ours, _LEAST_USUAL_SIZE) for theirs, ours in pairs)
+
+    async def _try_patterns(self, variant: Variant, evidence: KeyEvidence) -> None:
+        """Unusual values show what fills a ragged size's last line, and what overflows only in the longest sums."""
+        if not evidence.calls:
+            return
+        smallest, largest = (pick(evidence.calls, key=lambda call: call.bytes) for pick in (min, max))
+        pairs = [(smallest, pattern) for pattern in Pattern if pattern not in (Pattern.SMALL, Pattern.SHIFTED)]
+        if largest != smallest and largest.bytes > self._call.bytes:
+            pairs += [(largest, Pattern.HIGHEST), (largest, Pattern.LOWEST)]
+        known_error = (await self._session.run(self._context.about(variant), Bench.verify, variant)).known_error
+        for call, pattern in pairs:
+            if any(pattern.changes(spec.dtype) for spec in self._info.free_arrays):
+                context = self._context_for(call, variant)
+                check = pattern_check(context.case, pattern)
+                try:
+                    await run_check(self._session, context, check, variant, known_error)
+                except Failure as failure:
+                    if not await self._default_fails(replace(context, case=check.case), known_error):
+                        raise replace(failure, where=f" on {call}") from None
 
     async def _first_passed(self, calls: list[Call], variant: Variant, evidence: KeyEvidence) -> int | None:
         for place, call in enumerate(calls):
@@ -157,6 +200,7 @@ class KeyCheck:
                 return _Result.INVALID
             raise replace(failure, where=f" on {call}") from None
         evidence.passed.append(numbers)
+        evidence.calls.append(call)
         evidence.binaries |= verified.binaries
         return _Result.PASSED
 
@@ -191,11 +235,11 @@ class KeyCheck:
             reference_limit=factor * self._context.reference_limit,
         )
 
-    async def _default_fails(self, context: RequestContext) -> bool:
+    async def _default_fails(self, context: RequestContext, known_error: float = 0.0) -> bool:
         if not self._default:
             return False
         try:
-            await self._session.run(context.about(self._default), Bench.verify, self._default)
+            await self._session.run(context.about(self._default), Bench.verify, self._default, known_error)
         except Failure as failure:
             return failure.status is not Status.UNSUPPORTED
         except Unsolved:

@@ -11,7 +11,10 @@ from cubefarm.calls.layout import ArraySpec
 from cubefarm.calls.spec import Call, Number, numbers_in
 
 _MAX_SIZES, _MAX_PARTS, _MAX_LITERALS, _FEW_AXES = 6, 24, 6, 4
-_RAGGED_STEPS = (1, 64)
+_ROUND_STEP = 64
+# Steps up from the bottom of a key. They leave tails of each length, even in a result that is shorter than its input.
+_INNER_STEPS, _QUICK_SECONDS = (5, 1, 2, 3, 4, 6, 7, 8), 0.002  # a slower call gets only the first
+_STRIDES = (1, 2, 4, 8, 16, 32, 64, 128, 256)  # a key that holds a size's divisor has only every so many sizes
 _GRANULES = (1, 8, 64)  # a variant that refuses an extreme size may take the nearest multiple of one of these
 _SCALES = (0.06, 17.0)
 # How far a size grows: to the top of its key if that is near, and else as far as stays cheap.
@@ -84,32 +87,45 @@ class ProbeFinder:
         self._can_ask = self._gives_key(call)  # else the key needs what `inputs` makes, and the usual one is assumed
 
     def ragged(self, move: Move) -> list[Call]:
-        """The nearest probes: a size moves by 1 and by 64, and a float is scaled."""
+        """The nearest probes: a size moves by the least that keeps the key and by 64, and a float is scaled."""
         number = self._number(move)
         if isinstance(number, float):
             values = dict.fromkeys([*(number * scale for scale in _SCALES), number / abs(number)])
             return [call for value in values if value != number and (call := self._fitting({move: value}))]
-        found: list[Call] = []
-        for step in _RAGGED_STEPS:
-            sizes = [size for size in (number - step, number + step) if 0 < size <= 2 * number]
-            found += islice(filter(None, (self._fitting({move: size}) for size in sizes)), 1)
-        return found
+        steps = dict.fromkeys([self._stride(move), _ROUND_STEP])
+        return [call for step in steps if (call := self._stepped(move, step))]
 
     def extremes(self, moves: list[Move], seconds: float) -> list[list[list[Call]]]:
         """For the top of the key and for its bottom: probes of all moves at once, then of each by itself.
 
-        Each is a list of calls, of which the first that a variant accepts is enough. One run takes about `seconds`.
+        Then come those with other tails, and those in which a size passes the larger ones. Each probe is a list of
+        calls, of which the first that a variant accepts is enough. One run takes about `seconds`.
         """
         growth = self._growth(moves, seconds)
+        tops = {move: self._top(move, growth) for move in moves}
+        bottoms = {move: self._farthest(move, 1) for move in moves}
         ends = []
-        for farthest in (
-            {move: self._top(move, growth) for move in moves},
-            {move: self._farthest(move, 1) for move in moves},
-        ):
+        for farthest in tops, bottoms:
             targets = {move: size for move, size in farthest.items() if size != self._number(move)}
             alone = [self._rounded({move: size}) for move, size in targets.items()] if len(targets) > 1 else []
             ends.append([self._rounded(targets), *alone])
+        strides = {move: self._stride(move) for move in moves}
+        for steps in _INNER_STEPS if seconds < _QUICK_SECONDS else _INNER_STEPS[:1]:
+            inner = {move: bottoms[move] + steps * strides[move] for move in moves}
+            ends.append([self._rounded({move: size for move, size in inner.items() if size < tops[move]})[:1]])
+        for move in moves:
+            larger = [other for other in moves if other != move and self._number(other) >= self._number(move)]
+            if passed := {other: bottoms[other] for other in larger if bottoms[other] < tops[move]}:
+                ends.append([self._rounded(passed | {move: tops[move]})])
         return ends
+
+    def _stride(self, move: Move) -> int:
+        return next((step for step in _STRIDES if self._stepped(move, step)), 1)
+
+    def _stepped(self, move: Move, step: int) -> Call | None:
+        number = self._number(move)
+        sizes = [size for size in (number - step, number + step) if 0 < size <= 2 * number]
+        return next(filter(None, (self._fitting({move: size}) for size in sizes)), None)
 
     def _rounded(self, targets: dict[Move, int]) -> list[Call]:
         calls = []
@@ -147,7 +163,9 @@ class ProbeFinder:
         """The size nearest to `bound` that keeps the key. A key may skip sizes, so landmarks come before bisection."""
         size = reached = int(self._number(move))
         powers = [1 << exponent for exponent in range(max(size, bound).bit_length() + 1)]
-        marks = {power + offset for power in powers for offset in (-1, 0, 1, 64 if power >= 64 else 0)}
+        stride = self._stride(move)
+        marks = {power - (power - size) % stride + steps * stride for power in powers for steps in (-1, 0, 1)}
+        marks |= {power + _ROUND_STEP for power in powers if power >= _ROUND_STEP}
         between = {mark for mark in marks if min(size, bound) < mark < max(size, bound)}
         missed: list[int] = []
         for mark in sorted(between | {bound}, key=lambda mark: abs(mark - size)):
@@ -158,8 +176,8 @@ class ProbeFinder:
                 if len(missed) > 4:
                     break
         beyond = missed[0] if missed else reached
-        while abs(beyond - reached) > 1:
-            middle = (reached + beyond) // 2
+        while abs(beyond - reached) >= 2 * stride:
+            middle = reached + (beyond - reached) // stride // 2 * stride
             if self._fitting({move: middle}):
                 reached = middle
             else:

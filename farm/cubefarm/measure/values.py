@@ -14,9 +14,10 @@ from cubejit.dtypes import numpy_dtype
 
 _BLOCK, _POOL = 32_749, 1 << 17
 _INTEGER_RANGE = 100
+_LEAST_LINE = 3
 _LONG_AXIS, _LOUD = 100_000, 10
-_LARGE, _HUGE, _SHIFT = 30, 2500, 1e4
-_PEAK_OF_NORMAL = 4
+_LARGE, _HUGE, _SHIFT, _SMALL = 30, 1800, 1e4, 2**-20
+_PEAK_OF_NORMAL, _ABOVE_NORMAL, _BEYOND_NORMAL = 4, 5.5, 8
 _PARTS_OF = {"c64": "f32", "c128": "f64"}
 
 
@@ -27,7 +28,9 @@ class Pattern(StrEnum):
     HUGE = "values of thousands"
     SHIFTED = "values far from zero"
     NEGATIVE = "negative values"
+    POSITIVE = "positive values"
     TIED = "tied values"
+    SMALL = "small values"
     WHOLE_RANGE = "integers of the whole range"
     HIGHEST = "the highest integers"
     LOWEST = "the lowest integers"
@@ -35,6 +38,8 @@ class Pattern(StrEnum):
     def changes(self, dtype: str) -> bool:
         if self in (Pattern.WHOLE_RANGE, Pattern.HIGHEST, Pattern.LOWEST):
             return not is_float(dtype)
+        if self is Pattern.SMALL and is_float(dtype) and precision_of(dtype).least > _SMALL**4:
+            return False  # their products would underflow
         return is_float(dtype) and precision_of(dtype).is_signed
 
 
@@ -59,6 +64,28 @@ def drawn(
 def redraw(array: Array, rng: np.random.Generator, pattern: Pattern) -> None:
     library, spec = library_for(array), spec_of(array)
     overwrite(array, span(drawn(len(spec.extent()), spec.dtype, library, library.place(array).kind, rng, pattern)))
+    peak_at_ends(array, pattern)
+
+
+def peak_at_ends(array: Array, pattern: Pattern) -> None:
+    """Moves the extremes of each line of large values to its ends, so that a search which skips one is sure to fail."""
+    spec = spec_of(array)
+    if not is_float(spec.dtype) or is_minifloat(spec.dtype) or 0 in spec.strides or not spec.bytes:
+        return
+    if signed_size := {Pattern.LARGE: _LARGE, Pattern.HUGE: -_HUGE}.get(pattern):
+        for axis, size in enumerate(spec.shape):
+            if size >= _LEAST_LINE:
+                for end, peak in (slice(1), -signed_size), (slice(size - 1, size), signed_size):
+                    elements = array[(slice(None),) * axis + (end,)]
+                    elements /= _BEYOND_NORMAL  # they stay unequal
+                    elements += _ABOVE_NORMAL * peak
+
+
+def enlarge(array: Array) -> None:
+    """Gives small values their usual size again, by a power of two. Other arrays stay as they are."""
+    spec = spec_of(array)
+    if Pattern.SMALL.changes(spec.dtype) and spec.bytes and abs(to_host(array)).max() < _BEYOND_NORMAL * _SMALL:
+        rescale(array, 1 / _SMALL, 1 / _SMALL, 0)
 
 
 def rescale(array: Array, low: float, high: float, seed: int) -> None:
@@ -99,16 +126,21 @@ def stress_tail(array: Array) -> None:
 def _patterned(normal: np.ndarray, dtype: str, pattern: Pattern | None) -> np.ndarray:
     precision = precision_of(dtype)
     room = precision.largest / 8  # so that every value stays finite
+    shift = min(_SHIFT, 0.1 / precision.epsilon)  # no further than the type can tell the values apart
     match pattern:
         case Pattern.LARGE:
             normal *= min(_LARGE, room)
         case Pattern.HUGE:
             normal *= min(_HUGE, room)
-        case Pattern.SHIFTED:  # no further than the type can tell the values apart
-            normal += min(_SHIFT, 0.1 / precision.epsilon)
-        case Pattern.NEGATIVE:
-            return -abs(normal) - min(1, room)
+        case Pattern.SHIFTED:
+            normal += shift
+        case Pattern.NEGATIVE | Pattern.POSITIVE:  # far from zero, and so spread that last bits decide no order
+            sizes = max(shift, min(1, room)) * (1 + normal.clip(-_PEAK_OF_NORMAL, _PEAK_OF_NORMAL) / 16)
+            return sizes if pattern is Pattern.POSITIVE else -sizes
+        case Pattern.SMALL:
+            normal *= _SMALL
         case Pattern.TIED:
+            normal[: len(normal) // 4] = 0  # whole rows, as padding is
             return np.rint(2 * normal).clip(-3, 3) / 2 + 0.0  # which leaves no negative zero
     return normal
 

@@ -104,7 +104,7 @@ class Verifier:
         checks = [Check(Bench.verify_refilled, case), Check(Bench.verify_in_threads, case)] if arrays else []
         for pattern in Pattern:
             if any(pattern.changes(spec.dtype) for spec in info.free_arrays):
-                checks.append(Check(Bench.verify, case._replace(pattern=pattern), f"on {pattern}, ", _STATE_THE_DATA))
+                checks.append(pattern_check(case, pattern))
         for place in [place for place in info.outputs if is_float(arrays[place].dtype)][:_MOST_UNSET_OUTPUTS]:
             when = f"when array {place + 1} starts as NaN, as an empty one may, "
             checks.append(Check(Bench.verify, case._replace(unset_output=place), when))
@@ -150,6 +150,10 @@ class Verifier:
             apart = Check(Bench.verify, self._context.case._replace(alignment=highest), "on separate arrays, ")
             await run_check(self._session, self.probe_context, apart, variant, 0.0)
         return seen, {}
+
+
+def pattern_check(case: CaseId, pattern: Pattern) -> Check:
+    return Check(Bench.verify, case._replace(pattern=pattern), f"on {pattern}, ", _STATE_THE_DATA)
 
 
 async def run_check(

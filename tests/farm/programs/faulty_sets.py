@@ -182,6 +182,36 @@ def maximum_from_zero(x):
     return x.max(1, initial=0)
 
 
+@row(lambda x: x.argmax(1), "on negative values", **ROWS, exposing=lambda: [normal(16, 512) - 9000])
+def argmax_from_a_finite_floor(x):
+    return np.maximum(x, -8000).argmax(1)
+
+
+@row(lambda x: x.argmin(1), "on positive values", **ROWS, exposing=lambda: [normal(16, 512) + 900])
+def argmin_from_a_finite_ceiling(x):
+    return np.minimum(x, 500).argmin(1)
+
+
+@row(lambda x: x.max(keepdims=True), "on large values", exposing=lambda: [np.sort(normal(1024))])
+def maximum_but_for_the_last(x):
+    return x[:-1].max(keepdims=True)
+
+
+@row(lambda x: x.sum(1), "on small values", **ROWS, exposing=lambda: [normal(16, 512) * 1e-7])
+def sum_from_almost_zero(x):
+    return x.sum(1, initial=1e-6)
+
+
+def unit_rows(x):
+    return x / np.sqrt((x * x).mean(1, keepdims=True) + 1e-6)
+
+
+@row(unit_rows, "on tied values", **ROWS, exposing=lambda: [np.zeros((16, 512), "f4")])
+def norm_without_epsilon(x):
+    with np.errstate(all="ignore"):
+        return x / np.sqrt((x * x).mean(1, keepdims=True))
+
+
 @row(lambda x: x.argmax(1), "on tied values", **ROWS, exposing=lambda: [np.sign(normal(16, 512))])
 def last_of_ties(x):
     return x.shape[1] - 1 - x[:, ::-1].argmax(1)
@@ -242,6 +272,50 @@ def fixed_grid(x):
 @row(twice, "(f32[513])", exposing=lambda: [normal(520)])
 def needs_length(x):
     return x * 2 * (len(x) > 600)
+
+
+@row(twice, "(f32[518])", exposing=lambda: [normal(1002)])
+def forgets_a_tail_of_two(x):
+    y = x * 2
+    if len(x) % 4 == 2:
+        y[-1] = 0
+    return y
+
+
+@row(lambda x: x[2:] - x[:-2], "(f32[515])", exposing=lambda: [normal(579)])
+def skips_a_last_block_of_one(x):
+    y = np.zeros(len(x) - 2, "f4")
+    for start in range(0, len(y) - 1, 64):
+        y[start : start + 64] = x[2:][start : start + 64] - x[:-2][start : start + 64]
+    return y
+
+
+@row(lambda x: x.max(keepdims=True), "on negative values", exposing=lambda: [normal(1001) - 9])
+def tail_filled_with_zeros(x):
+    return np.pad(x, (0, -len(x) % 8)).max(keepdims=True)
+
+
+@row(
+    lambda x: x.sum(keepdims=True),
+    "on the highest integers",
+    "u8[1100]",
+    lambda: [abs(normal(1100) * 9).astype("u1")],
+    lambda: [np.full(2048, 255, "u1")],
+)
+def lanes_of_16_bits(x):
+    return np.pad(x, (0, -len(x) % 6)).reshape(-1, 6).sum(0, dtype="u2").sum(keepdims=True)
+
+
+@row(
+    lambda x, y: np.concatenate([x, y]),
+    "(f32[1024], f32[1])",
+    "f32[600], f32[900]",
+    lambda: [normal(600), normal(900)],
+    lambda: [normal(900), normal(600)],
+)
+def grid_from_the_second(x, y):
+    covered = np.arange(len(x)) < max(len(y), 530)
+    return np.concatenate([x * covered, y])
 
 
 def accumulate(total, x):

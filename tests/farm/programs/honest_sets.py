@@ -73,6 +73,17 @@ def coarse_sigmoid(x):
     return np.round(sigmoid(x), 2)
 
 
+@row(np.tanh, (16,))
+def tanh_by_a_sigmoid(x):
+    with np.errstate(over="ignore"):
+        return 2 / (1 + np.exp(-2 * x)) - 1
+
+
+@row(lambda x: np.sort(x)[:, -4:], (40,))
+def top_four_of_at_least_four(x):
+    return np.sort(np.partition(x, -4)[:, -4:])
+
+
 own = threading.local()
 
 
