@@ -40,6 +40,17 @@ def rejection(case, variant):
     return str(caught.value)
 
 
+@pytest.mark.parametrize("extreme", [np.min, np.max])
+def test_a_read_past_an_array_shows_on_one_of_two_draws_whatever_is_sought(extreme):
+    def one_too_far(x):
+        return extreme(np.lib.stride_tricks.as_strided(x, (len(x) + 1,)))
+
+    case = solved("f32[100]", extreme)
+    with pytest.raises(Wrong):
+        case.check(one_too_far)
+        case.sibling.check(one_too_far)
+
+
 def attention(q, k, v, keys=None, rounded=False):
     dtype = q.dtype
     q, k, v = (x.astype(np.float32) for x in (q, k[:keys], v[:keys]))

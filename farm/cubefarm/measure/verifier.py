@@ -89,7 +89,8 @@ class Verifier:
             return None
         # A kernel may take shared scratch space only for large calls. This check also runs on fresh inputs.
         await self._passed(Check(Bench.verify_in_threads, self._context.case), variant, plain.known_error)
-        binaries, needs = dict(plain.binaries), []
+        binaries = dict(plain.binaries)
+        needs: list[tuple[int, ...]] = []
         for context in contexts:
             verifier = Verifier(self._session, context, self._info, self._first_default, self._default)
             verifier.traps = self.traps

@@ -58,7 +58,9 @@ void* allocate(size_t size, bool zeroed, size_t guard) {
     if (guard) {
         __builtin_memset(data, zeroed ? 0 : 0xff, size);  // NaN in every float type
         Lock lock;
-        block->previous = &live, block->next = live.next, block->pattern = 0x50 + serial++ % 31;
+        block->previous = &live, block->next = live.next;
+        // A read past the array finds a huge number. Its sign changes with the seed, so that a minimum shows it too.
+        block->pattern = (placement % 2 ? 0xD0 : 0x50) + serial++ % 31;
         live.next = live.next->previous = block;
         poisoned += size;
         paint_guards(block);

@@ -6,14 +6,15 @@ An output left unwritten is then NaN, not the last variant's answer.
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from itertools import count
+from itertools import cycle
 from typing import Any
 
 from cubefarm.backends.arrays import allocators, imported_libraries
 from cubejit.arrays import Array
 
 _KEPT_BYTES, _KEPT_ARRAYS = 256 << 20, 32
-_patterns = (0x50 + serial % 31 for serial in count())
+# A read past an array finds a huge number, of either sign.
+_patterns = cycle([(0xD0 if serial % 2 else 0x50) + serial for serial in range(31)])
 
 
 class Guards:
