@@ -71,7 +71,8 @@ def final(
             allowed_gap = 3 * error + (TIE if index == incumbent else 0)
             if has_come_near and (played < 3 or gap <= allowed_gap):
                 racing.append(index)
-        enough = played >= _MIN_ROUNDS or (played >= 3 and (len(racing) == 1 or spent > _SLOW_FINAL_SECONDS))
+        is_slow = played >= 2 and spent > _SLOW_FINAL_SECONDS
+        enough = is_slow or played >= (3 if len(racing) == 1 else _MIN_ROUNDS)
         patience = allowed * (_TIMES_LONGER_IF_NOISY if error > _NOISY_ABOVE else 1)
         if enough and (len(racing) == 1 or error < _RESOLUTION or spent > patience):
             break
