@@ -14,7 +14,7 @@ from cubejit.dtypes import numpy_dtype
 
 _BLOCK, _POOL = 32_749, 1 << 17
 _INTEGER_RANGE = 100
-_LEAST_LINE = 3
+_LEAST_LINE, _TAIL, _TAIL_FACTOR = 3, 8, 1.3
 _LONG_AXIS, _LOUD = 100_000, 10
 _LARGE, _HUGE, _SHIFT, _SMALL = 30, 1800, 1e4, 2**-20
 _PEAK_OF_NORMAL, _ABOVE_NORMAL, _BEYOND_NORMAL = 4, 5.5, 8
@@ -68,7 +68,7 @@ def redraw(array: Array, rng: np.random.Generator, pattern: Pattern) -> None:
 
 
 def peak_at_ends(array: Array, pattern: Pattern) -> None:
-    """Moves the extremes of each line of large values to its ends, so that a search which skips one is sure to fail."""
+    """Moves the extremes of each line to its ends, or among its last few, so that a search which skips one fails."""
     spec = spec_of(array)
     if not is_float(spec.dtype) or is_minifloat(spec.dtype) or 0 in spec.strides or not spec.bytes:
         return
@@ -79,6 +79,11 @@ def peak_at_ends(array: Array, pattern: Pattern) -> None:
                     elements = array[(slice(None),) * axis + (end,)]
                     elements /= _BEYOND_NORMAL  # they stay unequal
                     elements += _ABOVE_NORMAL * peak
+    elif pattern in (Pattern.NEGATIVE, Pattern.POSITIVE):
+        for axis, size in enumerate(spec.shape):
+            if size >= 4 * _TAIL:
+                elements = array[(slice(None),) * axis + (slice(size - _TAIL, size),)]
+                elements *= _TAIL_FACTOR
 
 
 def enlarge(array: Array) -> None:

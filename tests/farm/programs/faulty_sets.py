@@ -197,6 +197,17 @@ def maximum_but_for_the_last(x):
     return x[:-1].max(keepdims=True)
 
 
+@row(
+    lambda x: x.max(1),
+    "on positive values",
+    "f32[24, 2048]",
+    lambda: [normal(24, 2048)],
+    lambda: [np.eye(24, 2048, 2044, "f4")],
+)
+def maximum_but_for_one_of_the_tail(x):
+    return np.maximum(x[:, :-4].max(1), x[:, -3:].max(1))
+
+
 @row(lambda x: x.sum(1), "on small values", **ROWS, exposing=lambda: [normal(16, 512) * 1e-7])
 def sum_from_almost_zero(x):
     return x.sum(1, initial=1e-6)
