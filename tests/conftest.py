@@ -8,6 +8,9 @@ import pytest
 import cubejit as cj
 from cubefarm.backends import backend_named
 
+# pytest imports readline, which exports this to the parallel workers. Commands would then wrap their tables.
+os.environ.pop("COLUMNS", None)
+
 
 def pytest_configure(config):
     for variable in ("CUBEFARM_CACHE", "CUBEFARM_RECORD"):

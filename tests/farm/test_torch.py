@@ -59,7 +59,8 @@ def test_one_graph_serves_40_batch_sizes_and_each_runs_its_own_choice(project, d
     project.write("ops.py", OPS)
     project.write("calls.txt", "\n".join(calls))
     families = {name for each in (cubeops.matmul, cubeops.reduce) for name in each.tunables if "default" not in name}
-    project.sweep(*(f"--skip={name}" for name in families), device=device)  # which spares their compiles
+    skips = [f"--skip={name}" for name in families]  # which spares their compiles
+    project.sweep(*skips, "--arrays=torch", device=device)
     project.python(APP % device, TORCHINDUCTOR_CACHE_DIR=str(project.path / "inductor"))
 
 

@@ -51,7 +51,11 @@ def test_calls_with_one_key_launch_the_same_programs(five_threads, monkeypatch, 
 
 CALLS = """
 cubeops.matmul(f32[3, 1, 70], f32[70, 90])
-cubeops.reduce(f32[300, 20], "argmax", 0)
+cubeops.matmul(f32[4, 1, 70], f32[1, 70, 90])
+cubeops.matmul(f32[2, 2, 1, 70], f32[1, 1, 70, 90])
+cubeops.reduce(f32[300, 48], "argmax", -2)
+cubeops.reduce(f32[3, 300, 8], "argmax", -2)
+cubeops.reduce(f32[8, 2, 300, 2], "argmax", -2)
 """
 APP = """
 import numpy as np, pytest, warnings, cubefarm as cf, cubeops

@@ -51,6 +51,10 @@ class Compiler:
     def serve(self, provider: Provider) -> None:
         """From now on this process asks `provider` before it compiles."""
 
+    def is_thread_safe(self) -> bool:
+        """Whether two threads may launch its kernels at once. If not, no variant is asked to survive that."""
+        return True
+
     def classify(self, error: BaseException) -> Unsupported | CompileError | None:
         """What one of this compiler's own exceptions means."""
         return None

@@ -85,6 +85,10 @@ class TritonCompiler(Compiler):
         triton_offline.go_offline(target, report)
         self.divert(builds)
 
+    def is_thread_safe(self) -> bool:
+        """The interpreter patches `triton.language` for the length of each launch."""
+        return not sys.modules["triton"].knobs.runtime.interpret
+
     def classify(self, error: BaseException) -> Unsupported | CompileError | None:
         if isinstance(error, sys.modules["triton"].OutOfResources):
             return Unsupported(str(error))

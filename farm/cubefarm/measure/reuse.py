@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from itertools import count
 from types import FrameType
 from typing import Any
@@ -13,6 +13,7 @@ from typing import Any
 from cubefarm.backends.arrays.describe import describe
 from cubefarm.backends.arrays.memory import checksum, copied, differs, is_on_host, overlap, overwrite, span
 from cubefarm.calls.spec import map_leaves
+from cubefarm.compilers import imported_compilers
 from cubefarm.measure.answer import arrays_of
 from cubefarm.measure.case import Case
 from cubefarm.measure.operands import Wrong
@@ -20,7 +21,7 @@ from cubefarm.measure.process_state import state_kept
 
 _LEAST_RUNS, _MOST_RUNS, _HELD_RESULTS = 3, 100, 3
 _THREAD_SECONDS, _MOST_THREAD_RUNS, _THREAD_BYTES = 0.002, 32, 32 << 20
-_PAUSE_SECONDS, _MOST_PAUSES = 20e-6, 60
+_PAUSE_SECONDS, _LOCKSTEP_LINES, _LOCKSTEP_SECONDS = 20e-6, 60, 0.1
 
 
 def check_repeatedly(case: Case, variant: Callable, seconds: float, earlier: list[Any]) -> None:
@@ -63,17 +64,19 @@ def check_refilled(case: Case, variant: Callable) -> None:
 def check_in_threads(case: Case, variant: Callable) -> None:
     """Two threads run it at once, each on inputs of its own."""
     cases = case, case.sibling
+    if not all(compiler.is_thread_safe() for compiler in imported_compilers()):
+        return
     if any(
         overlap(case.operands.arrays[place], case.sibling.operands.arrays[place]) for place in case.solution.outputs
     ):
         return
     runs = max(1, min(_MOST_THREAD_RUNS, _THREAD_BYTES // max(case.bytes, 1)))
-    start = threading.Barrier(len(cases))
+    barrier = threading.Barrier(len(cases))
     with state_kept(), ThreadPoolExecutor(len(cases)) as pool:
         # They use this thread's device and stream, on which their inputs were written.
         on_device = next((array for array in case.operands.arrays if not is_on_host(array)), None)
         futures = [
-            pool.submit(_run_beside_another, each, variant, runs, start, case.backend.working_on(on_device))
+            pool.submit(_run_beside_another, each, variant, runs, barrier, case.backend.working_on(on_device))
             for each in cases
         ]
         while not all(future.done() for future in futures):
@@ -89,37 +92,40 @@ def check_in_threads(case: Case, variant: Callable) -> None:
 
 
 def _run_beside_another(
-    case: Case, variant: Callable, runs: int, start: threading.Barrier, place: AbstractContextManager
+    case: Case, variant: Callable, runs: int, barrier: threading.Barrier, place: AbstractContextManager
 ) -> list[Any]:
     operands = case.operands
     outcomes: list[Any] = []
-    start.wait()
+    with suppress(threading.BrokenBarrierError):  # the other may pass it, end, and break it before this one wakes
+        barrier.wait()
     with place:
         end = 0.0
         while len(outcomes) < runs and (not end or time.perf_counter() < end):
             operands.restore()
-            sys.settrace(None if outcomes else _pausing())
+            sys.settrace(None if outcomes else _in_lockstep(barrier))
             try:
                 result = variant(*operands.args, **operands.kwargs)
             finally:
                 sys.settrace(None)
+                barrier.abort()
             outcomes.append(map_leaves(copied, case.solution.outcome(result, operands)))
             end = end or time.perf_counter() + _THREAD_SECONDS
         case.backend.synchronize()
     return outcomes
 
 
-def _pausing() -> Callable:
-    """A trace function that lets the other thread run after each of the first lines, so that they interleave."""
-    pauses = count()
+def _in_lockstep(barrier: threading.Barrier) -> Callable:
+    """A trace function under which two threads run their first lines together, until one ends or waits for a lock."""
+    lines = count()
 
     def trace(frame: FrameType, event: str, argument: Any) -> Callable | None:
         if event == "call" and _is_library_code(frame):
             return None
-        if next(pauses) > _MOST_PAUSES:
+        if next(lines) > _LOCKSTEP_LINES:
             sys.settrace(None)
             return None
-        time.sleep(_PAUSE_SECONDS)
+        with suppress(threading.BrokenBarrierError):
+            barrier.wait(_LOCKSTEP_SECONDS)
         return trace
 
     return trace
