@@ -8,12 +8,10 @@ import pytest
 import cubejit as cj
 from cubefarm.backends import backend_named
 
-# pytest imports readline, which exports this to the parallel workers. Commands would then wrap their tables.
-os.environ.pop("COLUMNS", None)
-
 
 def pytest_configure(config):
-    for variable in ("CUBEFARM_CACHE", "CUBEFARM_RECORD"):
+    # pytest imports readline, which exports COLUMNS to the parallel workers. Commands would then wrap their tables.
+    for variable in ("CUBEFARM_CACHE", "CUBEFARM_RECORD", "COLUMNS"):
         os.environ.pop(variable, None)
     if not os.environ.get("CUBEJIT_CACHE_DIR"):
         folder = tempfile.TemporaryDirectory(prefix="cubejit-tests-")
