@@ -314,6 +314,7 @@ def test_equal_sizes_shrink_together_in_the_same_layout():
         ("f32[96]", lambda n: (cf.anchor(n), math.gcd(n, 4)), ["f32[128]"], ["f32[68]", "f32[72]"]),
         ("f32[98]", lambda n: (cf.anchor(n), math.gcd(n, 4)), ["f32[126]"], ["f32[66]"]),
         ("f32[8, 6].strides(10, 1)", lambda m, n: (m, cf.anchor(n, min=16)), ["f32[8, 16].strides(20, 1)"], None),
+        ("f32[513, 520]", lambda m, n: (m <= 4096, n <= 4096), ["f32[2048, 2048]"], None),
         ("f32[1000000]", lambda n: "any size", ["f32[2000000]"], ["f32[1]", "f32[8]", "f32[64]"]),
     ],
 )

@@ -185,8 +185,19 @@ async def test_a_spent_budget_still_gives_every_call_a_choice_and_the_next_sweep
     assert {entry.choices[0].seconds for entry in driver.entries} == {1e-3}
 
 
+async def test_a_sweep_says_once_and_early_that_it_cannot_keep_its_budget(sweep):
+    class Slow(Fake):
+        def seconds(self, job, config):
+            return 2.0
+
+    driver = await sweep(Slow("a"), calls=8, budget=25)
+    [notice] = driver.notices
+    assert "overrun its budget" in notice and "80 s" in notice and "8 calls" in notice
+
+
 async def test_an_ample_budget_searches_past_the_usual_stop(sweep):
-    await sweep(worker := Fake("a"), calls=2, budget=50)
+    driver = await sweep(worker := Fake("a"), calls=2, budget=50)
+    assert not driver.notices
     assert len(worker.tried()) == 2 * 64
 
 

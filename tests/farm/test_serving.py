@@ -28,6 +28,7 @@ by_buffer(f32[1000])
 unbounded(f32[1000000])
 fragile(f32[1000], f32[1000])
 self_timed(f32[8])
+transposed(f32[60, 8])
 """
 
 
@@ -189,3 +190,12 @@ def test_a_new_size_in_a_key_decodes_no_entry_again(monkeypatch):
     sets.anywhere(normal(900))
     monkeypatch.setattr(Row, "entry", None)
     assert served_by(sets.anywhere, normal(901)) == "fast"
+
+
+@pytest.mark.parametrize("rows", [60, 50])
+def test_a_result_is_contiguous_if_it_was_with_no_cache(rows):
+    x = normal(rows, 8)
+    assert served_by(sets.transposed, x) == "strided"
+    for _ in range(2):
+        assert (result := sets.transposed(x)).flags.c_contiguous
+        assert np.array_equal(result, 2 * x.T)

@@ -1,7 +1,7 @@
-"""A slow variant is checked on smaller calls, as strictly as a quick one."""
+"""A slow variant is checked on smaller calls, as strictly as a quick one, and may lose on one."""
 
 from cubefarm.calls.parse import parse_call
-from cubefarm.measure.smaller import smaller_calls
+from cubefarm.measure.smaller import scaled_down, smaller_calls
 
 ROW_MAX = """
 #include <math.h>
@@ -53,3 +53,40 @@ def test_a_slow_variant_that_fails_on_negative_values_is_rejected_on_smaller_cal
     project.sweep()
     assert project.entries()["ops.op(f32[1000, 900])"]["config"] == {"PAUSE": 120000}
     assert set((project.path / "negative").read_text().splitlines()) == {"(1000, 132)", "(232, 900)"}
+
+
+def test_a_scaled_down_call_keeps_tails_and_powers_of_two():
+    call = parse_call("m.op(f32[3000, 3072], f32[3200, 4096], f32[100])")
+    assert scaled_down(call).arguments == "f32[952, 1024], f32[1152, 1024], f32[100]"
+    assert scaled_down(parse_call("m.op(f32[3000])")) is None
+
+
+PACED = """
+import time
+import cubefarm as cf
+
+op = cf.TunableSet("op", reference=lambda x: -x)
+
+def paced(x, pace):
+    if len(x) == 1800:
+        with open("long runs", "a") as file:
+            print(pace, file=file)
+    time.sleep(pace * x.size / 1800**2)
+    return -x
+
+op.tunable(paced, space={"pace": [0.2, 0.6, 0.15]})
+"""
+
+
+def test_a_config_that_loses_on_a_scaled_down_call_is_spared_its_long_run_unless_the_sweep_is_exhaustive(project):
+    def paces_run():
+        return set((project.path / "long runs").read_text().split())
+
+    project.write("ops.py", PACED)
+    project.write("calls.txt", "ops.op(f32[1800, 1800])")
+    project.sweep()
+    assert paces_run() == {"0.2", "0.15"}
+    [estimate] = [outcome for _, outcome in project.outcomes() if outcome.is_estimate]
+    assert estimate.config == {"pace": 0.6} and "(f32[648, 648])" in estimate.message
+    project.sweep("--exhaustive")
+    assert "0.6" in paces_run()

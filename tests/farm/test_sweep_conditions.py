@@ -33,6 +33,13 @@ def native(x):
 blas = cf.TunableSet("blas")
 blas.tunable(np.matmul)
 
+from_1000 = cf.TunableSet("from_1000", key=lambda x: cf.anchor(len(x)))
+@from_1000.tunable
+def usual(x):
+    time.sleep(0.002)
+    return native(x) if len(x) >= 1000 else -x
+from_1000.tunable(lambda x: -x, name="alone")
+
 serial, servers, QUIET = cf.TunableSet("serial"), [], subprocess.DEVNULL
 @serial.tunable
 def with_a_server(x):
@@ -48,9 +55,8 @@ def with_a_server(x):
 @pytest.fixture(scope="module")
 def threaded(module_project):
     module_project.write("ops.py", THREADED)
-    module_project.write(
-        "calls.txt", "ops.cubes(f32[100000])\nops.blas(f32[256, 256], f32[256, 256])\nops.serial(f32[8])"
-    )
+    calls = "cubes(f32[100000])", "blas(f32[256, 256], f32[256, 256])", "serial(f32[8])", "from_1000(f32[600])"
+    module_project.write("calls.txt", "\n".join(f"ops.{call}" for call in calls))
     module_project.sweep()
     return module_project
 
@@ -63,6 +69,8 @@ def test_a_written_call_that_can_use_threads_is_tuned_for_all_of_them_too(thread
         ("ops.blas", THREADS),
         ("ops.cubes", 1),
         ("ops.cubes", THREADS),
+        ("ops.from_1000", 1),
+        ("ops.from_1000", THREADS),
         ("ops.serial", 1),
     ]
     app = """

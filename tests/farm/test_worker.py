@@ -7,6 +7,7 @@ import pytest
 
 from cubefarm.calls.parse import parse_call
 from cubefarm.declare.tunable import Variant
+from cubefarm.measure.finalists import fastest
 from cubefarm.measure.inputs import CaseId
 from cubefarm.measure.jobs import TrialsJob
 from cubefarm.measure.session import RequestContext
@@ -90,8 +91,7 @@ async def trials(project):
     async def trials(*variants, limit=20):
         outcomes = []
         for name, config in variants:
-            best = min(filter(None, (outcome.seconds for outcome in outcomes)), default=None)
-            job = TrialsJob(parse_call("ops.op(f32[64])"), (Variant(name, config),), best_seconds=best)
+            job = TrialsJob(parse_call("ops.op(f32[64])"), (Variant(name, config),), leader=fastest(outcomes))
             outcomes += (await batches.run(job, RequestContext(CaseId(job.call), [], limit, 60))).outcomes
         return outcomes
 

@@ -9,6 +9,7 @@ from itertools import count
 from typing import NamedTuple
 
 from cubefarm.backends.arrays import allocators
+from cubefarm.backends.arrays.dense_results import is_dense, with_dense_results
 from cubefarm.backends.arrays.describe import aliases_among
 from cubefarm.backends.arrays.memory import alignment_of, overlap, packed, unpacked
 from cubefarm.backends.base import Backend
@@ -36,7 +37,7 @@ from cubefarm.store.codec import LARGEST_NUMBER
 from cubefarm.store.outcomes import Metrics
 from cubejit.program import Resources
 
-_LONG_RUN, _VERY_LONG_RUN = 2e-3, 0.1
+_LEAST_LOSING_RUN = 2e-3  # a shorter one's checked run says too little
 _LEAST_SECONDS = 1e-9
 
 Shipped = dict[str, tuple[str, bytes]]  # by the digest of each program: its binary's digest and stored form
@@ -67,6 +68,7 @@ class CallInfo(NamedTuple):
     has_overlap: bool
     least_alignment: int  # that the set asks for, or that the device can be probed at
     is_voted: bool  # then it gets no probes
+    dense_results: bool
 
 
 class Trial(NamedTuple):
@@ -145,6 +147,7 @@ class Bench:
             has_overlap=any(overlap(one, other) for place, one in enumerate(arrays) for other in arrays[:place]),
             least_alignment=max(case.op.alignment, self.backend.least_probed_alignment),
             is_voted=isinstance(case, VotedCase),
+            dense_results=case.solution.is_dense,
         )
 
     # Voting
@@ -171,7 +174,7 @@ class Bench:
         function, start = self._cases.bound(case, variant), time.perf_counter()
         with self.builds.tracing() as trace:
             checked = case.check(self._limited(function))
-        case.timed.add(variant.identity)
+        function = self._as_served(case, variant, checked)
         resources = None if self.backend.runs_on_cores else trace.resources()
         if checked.reported_seconds is not None:
             first = max(checked.reported_seconds, _LEAST_SECONDS)
@@ -181,7 +184,8 @@ class Bench:
         if trace.loaded_at and self.backend.runs_on_cores:
             # From its last new launch on, the checked run had nothing to warm up, and so can stand for a long one.
             seconds = checked.seconds - (trace.loaded_at - start)
-            if seconds > _VERY_LONG_RUN or (seconds > _LONG_RUN and sampling.is_clear_loser([seconds], best)):
+            has_lost = seconds > _LEAST_LOSING_RUN and sampling.is_clear_loser([seconds], best)
+            if has_lost or seconds > sampling.LONG_RUN:
                 return Trial(Timing(seconds, 0.0), 0.0)
         case.operands.warm_up(self._limited(function))
         return Trial(sampling.trial(partial(self._sample, function, case), checked.seconds, best), 0.0, resources)
@@ -195,7 +199,7 @@ class Bench:
         for index, function in enumerate(functions):
             self.monitor.finalist = index
             if variants[index].identity not in case.timed or case.op.tunables[variants[index].tunable].plans:
-                case.check(self._limited(function))
+                functions[index] = self._as_served(case, variants[index], case.check(self._limited(function)))
                 case.operands.warm_up(self._limited(function))
 
         def sample(index: int, placements: Iterator[int], expected: float) -> float:
@@ -273,12 +277,14 @@ class Bench:
         return Verified({})
 
     def verify_in_threads(self, case_id: CaseId, variant: Variant, known_error: float) -> Verified:
+        """After a run on fresh inputs, so that the threads find all built and loaded."""
         case = self._solved(case_id)
-        function = self._cases.bound(case, variant)
-        case.sibling.check(self._limited(function))  # so that the threads find all built and loaded
+        function = case.op.bound(variant)
+        with self.builds.tracing() as trace:
+            checked = case.sibling.check(self._limited(function), measures_error=True)
         with self.monitor.running(runs=4):
             reuse.check_in_threads(case, function)
-        return Verified({})
+        return self._verified(case.sibling, trace, checked)
 
     # For the choices of a final
 
@@ -311,6 +317,15 @@ class Bench:
         """From another process's `answer`, if that had the same inputs."""
         case, (checksums, want) = self._solved(case_id), pickle.loads(answer)
         return case.difference(map_leaves(unpacked, want)) if checksums == case.operands.checksums else None
+
+    def _as_served(self, case: Case, variant: Variant, checked: Run) -> Callable:
+        """The function to time: with the copy that an application would make of a strided result."""
+        function = self._cases.bound(case, variant)
+        is_strided = case.solution.is_dense and not is_dense(checked.result)
+        if is_strided and not case.op.is_default(variant, self.backend.kind):
+            return with_dense_results(function)
+        case.timed.add(variant.identity)  # a final may time it with no further run
+        return function
 
     def _verified(self, case: Case, trace: Trace, checked: Run) -> Verified:
         binaries = {digest: packed_binary(binary()) for digest, binary in trace.binaries.items()}

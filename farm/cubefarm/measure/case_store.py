@@ -8,6 +8,7 @@ from cubefarm.measure.case import Case
 from cubefarm.measure.inputs import CaseId
 
 _KEPT_CASES = 16
+_SMALL_SHARE = 0.25
 _KEPT_VARIANTS = 16  # more than a final has. A plan may hold a large workspace
 
 
@@ -48,6 +49,8 @@ class CaseStore:
     def _make_room(self, new: CaseId) -> None:
         cases = self._cases
         while len(cases) >= _KEPT_CASES or sum(case.bytes for case in cases.values()) > self._kept_bytes:
+            if len(cases) == 1 and new.is_probe and new.call.bytes < _SMALL_SHARE * next(iter(cases.values())).bytes:
+                break  # the swept call is needed again after its probe, and is dear to solve
             del cases[min(cases, key=lambda case_id: not case_id.is_probe)]
         calls = {new.call, *(case_id.call for case_id in cases)}
         self._bound = {use: function for use, function in self._bound.items() if use[0] in calls}

@@ -15,6 +15,10 @@ def seconds_of(outcome: Outcome) -> float:
     return outcome.seconds or math.inf
 
 
+def fastest(outcomes: Iterable[Outcome]) -> Outcome | None:
+    return min((outcome for outcome in outcomes if outcome.seconds), key=seconds_of, default=None)
+
+
 def default_outcome(defaults: Iterable[Variant], outcomes: Mapping[str, Outcome]) -> Outcome | None:
     """That of the first default variant that accepts the call, else of the last. None until it is known."""
     outcome = None
@@ -28,12 +32,12 @@ def pick_finalists(
     outcomes: Iterable[Outcome], entitled: Iterable[Outcome | None]
 ) -> tuple[tuple[Outcome, ...], tuple[Outcome, ...]]:
     """The finalists and the reserves, fastest first. The `entitled`, such as the default, are finalists in any case."""
-    ranking = sorted((outcome for outcome in outcomes if outcome.seconds), key=seconds_of)
+    ranking = sorted((outcome for outcome in outcomes if outcome.seconds and not outcome.is_estimate), key=seconds_of)
     best = seconds_of(ranking[0])
     places = min(max(int(_ROUND_SECONDS / best), _FEWEST), _MOST)
     finalists = [outcome for outcome in ranking[:places] if seconds_of(outcome) <= _MARGIN * best]
     for outcome in entitled:
-        if outcome and outcome.seconds and outcome not in finalists:
+        if outcome in ranking and outcome not in finalists:
             finalists.append(outcome)
     leaders = {outcome.tunable: outcome for outcome in reversed(ranking)}
     spare = sorted([*ranking[: places + 2], *leaders.values()], key=seconds_of)

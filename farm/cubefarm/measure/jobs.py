@@ -37,8 +37,8 @@ class TrialsJob(NamedTuple):
     variants: tuple[Variant, ...]
     stand_ins: tuple[Variant, ...] = ()  # where the set has no reference, the first that accepts the call is one
     run_seconds: float | None = None  # of the default variant; the limit for a run follows from it
-    best_seconds: float | None = None
-    control: Variant | None = None  # known to work: if it fails too, suspect the device
+    leader: Outcome | None = None  # the fastest so far. If it fails too, suspect the device
+    may_estimate: bool = False  # a config that loses clearly on a scaled-down call need not run on this one
     traps: tuple[tuple[str, Check], ...] = ()  # checks that a tunable has failed, which its other configs meet early
     uncompared: tuple[int, ...] = ()
     has_metrics: bool = False

@@ -21,6 +21,7 @@ _SCALES = (0.06, 17.0)
 _NEAR_TOP, _LEAST_GROWTH, _MOST_GROWTH = 8, 2, 4096
 _CHEAP_BYTES, _CHEAP_SECONDS = 1 << 20, 0.02
 _MOST_JOINT_GROWTH = 16  # in bytes
+_AFFORDABLE_BYTES = 16 << 20  # for a probe, however small the swept call is
 
 
 class Role(Enum):
@@ -102,7 +103,7 @@ class ProbeFinder:
         calls, of which the first that a variant accepts is enough. One run takes about `seconds`.
         """
         growth = self._growth(moves, seconds)
-        tops = {move: self._top(move, growth) for move in moves}
+        tops = self._affordable({move: self._top(move, growth) for move in moves})
         bottoms = {move: self._farthest(move, 1) for move in moves}
         ends = []
         for farthest in tops, bottoms:
@@ -139,9 +140,20 @@ class ProbeFinder:
                     else min(target + -target % granule, number)
                 )
             call = self._fitting(sizes)
-            if call and call != self._call and call.bytes <= max(_MOST_JOINT_GROWTH * self._call.bytes, _CHEAP_BYTES):
+            if call and call != self._call and self._can_afford(call):
                 calls.append(call)
         return list(dict.fromkeys(calls))
+
+    def _affordable(self, tops: dict[Move, int]) -> dict[Move, int]:
+        """A choice will serve all its largest sizes at once, so a probe must be able to have them all."""
+        while not self._can_afford(self._with({**tops})):
+            most_grown = max(tops, key=lambda move: tops[move] / self._number(move))
+            bound = max(tops[most_grown] // 2, int(self._number(most_grown)))
+            tops = tops | {most_grown: self._farthest(most_grown, bound)}
+        return tops
+
+    def _can_afford(self, call: Call) -> bool:
+        return call.bytes <= max(_MOST_JOINT_GROWTH * self._call.bytes, _AFFORDABLE_BYTES)
 
     def _growth(self, moves: list[Move], seconds: float) -> int:
         factor = _LEAST_GROWTH

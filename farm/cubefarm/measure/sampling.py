@@ -15,10 +15,11 @@ _TRIAL_SAMPLES, _MAX_TRIAL_SAMPLES, _TRIAL_SECONDS = 3, 9, 2e-3
 _STILL_FALLING = 0.95
 
 SLOW_RUN = 0.03  # noise is a small part of a run this long, so one sample will do for the search
+LONG_RUN = 0.1  # each further run this long is felt in a sweep's time
 
 TIE = 0.015
 _MIN_ROUNDS, _MAX_ROUNDS = 5, 200
-FINAL_SECONDS, _SLOW_FINAL_SECONDS, _TIMES_LONGER_IF_NOISY = 0.08, 3.0, 4
+FINAL_SECONDS, _SLOW_FINAL_SECONDS, _TIMES_LONGER_IF_NOISY = 0.08, 1.5, 4
 _RESOLUTION, _NOISY_ABOVE = 0.003, 0.012  # standard errors
 
 

@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from cubefarm.backends.arrays import library_for
+from cubefarm.backends.arrays.dense_results import is_dense
 from cubefarm.backends.arrays.memory import copied, differs, overlap, share_elements, span
 from cubefarm.calls.spec import map_leaves
 from cubefarm.measure.answer import arrays_of
@@ -21,6 +22,7 @@ class Solution(NamedTuple):
     writes: bool  # there, or in arguments that it takes for its own copies
     seconds: float
     habits: set[str]
+    is_dense: bool = False  # it returns arrays, and they are contiguous
 
     def outcome(self, result: Any, operands: Operands) -> Any:
         """What a run gave, in the form of `want`."""
@@ -39,6 +41,7 @@ def solve(operands: Operands, reference: Callable, default: Callable | None) -> 
         is_argument = any(run.result is operands.arrays[place] for place in changed)
         habits = habits_of(run, operands)
         result = map_leaves(copied, run.result)
+        returns_dense = bool(arrays_of(run.result)) and is_dense(run.result)
     # An argument may only share its span with one that is written.
     written = {place: new for place, new in changed.items() if differs(operands.arrays[place], new)}
     writes = bool(written)
@@ -51,7 +54,7 @@ def solve(operands: Operands, reference: Callable, default: Callable | None) -> 
         operands.allow_writing(place)
     returns = result is not None and not is_argument
     want = _joined(result, returns, list(written.values()))
-    return Solution(want, returns, written, writes, run.seconds, habits)
+    return Solution(want, returns, written, writes, run.seconds, habits, returns_dense)
 
 
 def habits_of(run: Run, operands: Operands) -> set[str]:

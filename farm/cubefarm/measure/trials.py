@@ -6,7 +6,9 @@ from collections import Counter
 from cubefarm.declare.tunable import Variant
 from cubefarm.measure.bench import Bench
 from cubefarm.measure.failure import Failure
+from cubefarm.measure.finalists import fastest
 from cubefarm.measure.jobs import TrialsDone, TrialsJob
+from cubefarm.measure.screening import Screening
 from cubefarm.measure.session import RequestContext, Session
 from cubefarm.measure.verifier import run_check
 from cubefarm.store.outcomes import Outcome, Status
@@ -20,6 +22,7 @@ class Trials:
 
     def __init__(self, session: Session, compiles_ahead: bool = False) -> None:
         self._session, self._compiles_ahead = session, compiles_ahead
+        self._screening = Screening(session)
         self._wrong_in_a_row: Counter[tuple[str, str]] = Counter()  # by call and tunable
 
     async def run(self, job: TrialsJob, context: RequestContext) -> TrialsDone:
@@ -27,8 +30,8 @@ class Trials:
         outcomes: list[Outcome] = []
 
         async def attempt(variant: Variant) -> None:
-            times = [job.best_seconds, *(done.seconds for done in outcomes)]
-            outcomes.append(await self._trial(job, context, variant, min(filter(None, times), default=None)))
+            leader = fastest(filter(None, [job.leader, *outcomes]))
+            outcomes.append(await self._trial(job, context, variant, leader))
 
         if self._compiles_ahead:  # each waits for its own binaries, and the device takes whichever is ready
             await asyncio.gather(*map(attempt, job.variants))
@@ -37,13 +40,20 @@ class Trials:
                 if sum(done.cost + done.build_cost for done in outcomes) < BATCH_SECONDS:
                     await attempt(variant)
         suspect = any(done.is_fault for done in outcomes) and not any(done.seconds for done in outcomes)
-        if suspect and job.control:
-            suspect = not (await self._trial(job, context, job.control, 1e-9)).seconds
+        if suspect and job.leader:
+            unbeatable = job.leader._replace(seconds=1e-9)  # so that one run will do
+            suspect = not (await self._trial(job, context, job.leader.variant, unbeatable)).seconds
         return TrialsDone(tuple(outcomes), key, suspect)
 
-    async def _trial(self, job: TrialsJob, shared: RequestContext, variant: Variant, best: float | None) -> Outcome:
+    async def _trial(self, job: TrialsJob, shared: RequestContext, variant: Variant, leader: Outcome | None) -> Outcome:
+        context = shared.about(variant)
+        outcome = await self._screening.loss(context, variant, leader) if leader and job.may_estimate else None
+        outcome = outcome or await self._measured(job, context, variant, leader.seconds if leader else None)
+        return outcome._replace(cost=context.device_seconds, build_cost=context.build_seconds)
+
+    async def _measured(self, job: TrialsJob, context: RequestContext, variant: Variant, best: float | None) -> Outcome:
         streak = job.call.text, variant.tunable
-        context = shared.about(variant, confirms=self._wrong_in_a_row[streak] < _CONFIRMATIONS)
+        context.confirms = self._wrong_in_a_row[streak] < _CONFIRMATIONS
         try:
             trial = await self._session.run(context, Bench.trial, variant, best)
             traps = [check for tunable, check in job.traps if tunable == variant.tunable]
@@ -51,12 +61,9 @@ class Trials:
                 known_error = (await self._session.run(context, Bench.verify, variant)).known_error
                 for check in traps:
                     await run_check(self._session, context, check, variant, known_error)
-            outcome = Outcome(
-                *variant, Status.OK, *trial.timing, wall_seconds=trial.wall_seconds, resources=trial.resources
-            )
-            del self._wrong_in_a_row[streak]
         except Failure as failure:
             if failure.status is Status.WRONG:
                 self._wrong_in_a_row[streak] += 1
-            outcome = failure.outcome(variant)
-        return outcome._replace(cost=context.device_seconds, build_cost=context.build_seconds)
+            return failure.outcome(variant)
+        del self._wrong_in_a_row[streak]
+        return Outcome(*variant, Status.OK, *trial.timing, wall_seconds=trial.wall_seconds, resources=trial.resources)

@@ -82,13 +82,12 @@ class Verifier:
             launched = [(await self._session.run(context, Bench.verify, variant)).binaries for context in contexts]
             if not all(launched):
                 return None
-            plain = await self._session.run(self._context.about(variant), Bench.verify, variant)
+            # A kernel may take shared scratch space only for large calls.
+            plain = await self._session.run(self._context.about(variant), Bench.verify_in_threads, variant, 0.0)
         except (Failure, Unsolved):
             return None
         if any(binaries.keys() != plain.binaries.keys() for binaries in launched):
             return None
-        # A kernel may take shared scratch space only for large calls. This check also runs on fresh inputs.
-        await self._passed(Check(Bench.verify_in_threads, self._context.case), variant, plain.known_error)
         binaries = dict(plain.binaries)
         needs: list[tuple[int, ...]] = []
         for context in contexts:

@@ -44,6 +44,7 @@ class Candidate(NamedTuple):
     updated: tuple[int, ...] = ()
     aliases: tuple[tuple[int, int], ...] = ()
     programs: int = 0  # how many it is known to launch
+    dense_results: bool = False
 
     @classmethod
     def of(cls, choice: StoredChoice, entry: Entry, source: Source, here: Device) -> "Candidate":
@@ -52,4 +53,4 @@ class Candidate(NamedTuple):
             return cls(choice.variant, source)
         threads = entry.device.threads if entry.uses_threads and entry.device.threads < here.threads else 0
         conditions = choice.alignments, entry.written, entry.updated, entry.aliases
-        return cls(choice.variant, source, threads, *conditions, len(choice.binaries))
+        return cls(choice.variant, source, threads, *conditions, len(choice.binaries), entry.dense_results)

@@ -5,6 +5,7 @@ from subprocess import SubprocessError
 from typing import Any, Protocol
 
 from cubefarm.backends.arrays import library_for
+from cubefarm.backends.arrays.dense_results import is_dense, made_dense, with_dense_results
 from cubefarm.backends.arrays.describe import strided_arrays
 from cubefarm.backends.arrays.memory import copied, spec_of
 from cubefarm.declare.binding import Respelling
@@ -167,6 +168,9 @@ class Dispatch:
                 library_for(array).assign(array, before)
             raise _Recovered(error) from None
         step.settle()
+        if step.candidate.dense_results and not step.is_default and not is_dense(result):
+            step.run = with_dense_results(step.run)
+            return made_dense(result)
         return result
 
 

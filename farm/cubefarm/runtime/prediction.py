@@ -170,7 +170,8 @@ def _writes_of(entries: list[Entry]) -> Entry:
     """One of them, with every array that any of them writes or updates."""
     written = {place for entry in entries for place in entry.written}
     updated = {place for entry in entries for place in entry.updated}
-    return entries[0]._replace(written=tuple(sorted(written)), updated=tuple(sorted(updated)))
+    is_dense = all(entry.dense_results for entry in entries)
+    return entries[0]._replace(written=tuple(sorted(written)), updated=tuple(sorted(updated)), dense_results=is_dense)
 
 
 def _alignments(choices: list[StoredChoice], arrays: int) -> tuple[int, ...]:

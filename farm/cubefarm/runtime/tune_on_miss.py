@@ -10,7 +10,7 @@ from cubefarm.declare.tunable import Variant
 from cubefarm.measure import sampling
 from cubefarm.measure.bench import Bench
 from cubefarm.measure.final import run_final
-from cubefarm.measure.finalists import default_outcome, pick_finalists, seconds_of
+from cubefarm.measure.finalists import default_outcome, fastest, pick_finalists
 from cubefarm.measure.inputs import CaseId
 from cubefarm.measure.jobs import Check, FinalJob, TrialsJob
 from cubefarm.measure.live_inputs import LiveInputs
@@ -94,7 +94,7 @@ class _Search:
     async def run(self) -> Entry:
         while True:
             await self._explore()
-            if not self._best_seconds():
+            if not fastest(self._outcomes.values()):
                 raise Unsupported("no variant works")
             done = await run_final(self._session, self._final(), self._context())
             if done.entry:
@@ -108,7 +108,7 @@ class _Search:
             exploration.tell(*outcome.variant, outcome.seconds, outcome.cost)
         waiting = [variant for variant in self._defaults if variant.identity not in self._outcomes]
         while waiting := waiting or [Variant(*proposal) for proposal in exploration.ask(_BATCH)]:
-            job = TrialsJob(self._call, tuple(waiting), best_seconds=self._best_seconds(), traps=self._traps)
+            job = TrialsJob(self._call, tuple(waiting), leader=fastest(self._outcomes.values()), traps=self._traps)
             for outcome in (await self._trials.run(job, self._context())).outcomes:
                 self._outcomes[outcome.variant.identity] = outcome
                 exploration.tell(*outcome.variant, outcome.seconds, outcome.cost)
@@ -137,6 +137,3 @@ class _Search:
 
     def _context(self) -> RequestContext:
         return RequestContext(CaseId(self._call), list(self._stand_ins), limit=0.0, reference_limit=0.0)
-
-    def _best_seconds(self) -> float | None:
-        return min((seconds_of(outcome) for outcome in self._outcomes.values() if outcome.seconds), default=None)

@@ -45,6 +45,7 @@ class Outcome(NamedTuple):
     wall_seconds: float = 0.0  # of a run that reports its own time
     resources: Resources | None = None  # of a variant that launches CUDA kernels: the most that any of them takes
     details: str = ""  # of a failure: the traceback, and what the variant printed
+    is_estimate: bool = False  # it lost clearly on a smaller call, and was not run on this one
 
     @property
     def variant(self) -> Variant:

@@ -7,7 +7,7 @@ from collections import deque
 from cubefarm.calls.spec import Call
 from cubefarm.declare.tunable import Variant
 from cubefarm.declare.voted import VotedSet
-from cubefarm.measure.finalists import default_outcome, pick_finalists, seconds_of
+from cubefarm.measure.finalists import default_outcome, fastest, pick_finalists, seconds_of
 from cubefarm.measure.jobs import (
     CallFailed,
     Check,
@@ -54,6 +54,8 @@ class CallSearch:
         self._untried = deque([*self._candidates.defaults, *filter(None, [self._incumbent]), *(challengers or ())])
         if self._options.retry and not challengers:
             self._try_again([outcome for outcome in self.outcomes.values() if outcome.has_failed])
+        if not challengers:  # the leader that they lost to may be gone, or this sweep may be exhaustive
+            self._try_again(self._estimates())
         self.best = self._to_beat = self._fastest()
         self._exploration: Exploration | None = None
         self._effort: Effort | None = None
@@ -153,6 +155,7 @@ class CallSearch:
         trapped = {tunable for tunable, _ in new}
         to_beat = seconds_of(self.default) if self.default else math.inf
         self._try_again([o for o in self.outcomes.values() if o.tunable in trapped and seconds_of(o) < to_beat])
+        self._try_again(self._estimates())
         self._exploration = self._effort = None
         self.best = self._fastest()
 
@@ -171,10 +174,15 @@ class CallSearch:
             self.best = outcome
 
     def _fastest(self) -> Outcome | None:
-        return min((outcome for outcome in self.outcomes.values() if outcome.seconds), key=seconds_of, default=None)
+        return fastest(self.outcomes.values())
+
+    def _estimates(self) -> list[Outcome]:
+        return [outcome for outcome in self.outcomes.values() if outcome.is_estimate]
 
     def _effort_so_far(self, unless_exhausted: Effort) -> Effort:
-        return Effort.EXHAUSTED if len(self.outcomes) >= self._candidates.size else unless_exhausted
+        if len(self.outcomes) < self._candidates.size:
+            return unless_exhausted
+        return Effort.SETTLED if self._estimates() else Effort.EXHAUSTED
 
     def _next_variants(self, width: int) -> list[Variant]:
         """The default goes alone, since its time sets the limit for the others."""
@@ -229,8 +237,8 @@ class CallSearch:
             variants=tuple(variants),
             stand_ins=self._candidates.stand_ins,
             run_seconds=self._run_seconds(),
-            best_seconds=self.best.seconds if self.best else None,
-            control=self.best.variant if self.best else None,
+            leader=self.best,
+            may_estimate=not self._options.exhaustive,
             traps=tuple(self._traps),
             has_metrics=bool(self._candidates.op.metrics),
             uncompared=self._vote.uncompared if self._vote else (),

@@ -18,10 +18,12 @@ from cubefarm.sweep.history import SetHistory
 from cubefarm.sweep.plan import Plan
 from cubefarm.sweep.queue import Assignment, WorkQueue
 from cubefarm.util.tasks import TaskScope
+from cubefarm.util.text import counted, duration
 from cubefarm.worker.protocol import ORPHAN_SECONDS, Worker, WorkerLost, WorkerSource, loss_notice
 
 _SLOTS_WHEN_COMPILING_AHEAD = 3
 _STRIKES = 3
+_OVERRUN = 2  # times the budget, from which a sweep says so beforehand
 _TICK = 1.0
 
 
@@ -52,6 +54,7 @@ class Driver:
         self._strikes: Counter[str] = Counter()
         self._orphaned: dict[Device, float] = {}  # since when a queue has had no device
         self._given_up: set[Device] = set()
+        self._has_foretold_overrun = False
         self._tasks = TaskScope()
 
     @property
@@ -118,9 +121,9 @@ class Driver:
             self._tasks.finish()
 
     def _dispatch(self, queue: WorkQueue) -> None:
-        budget, idle = self._budget, self._idle[queue.device]
-        if budget is not None and time.monotonic() - (self.started or 0) + queue.finals_seconds() >= budget:
-            queue.run_out_of_time()
+        idle = self._idle[queue.device]
+        if self._budget is not None:
+            self._keep_to_budget(queue, self._budget)
         for slot in idle[::-1]:  # the last to finish first: its call is the likeliest to have work
             if assignment := queue.take(slot.worker, slot.search):
                 idle.remove(slot)
@@ -133,6 +136,18 @@ class Driver:
         for search in [search for search in queue.active if search.result]:
             self._conclude(queue, search, {})
         self._end_if_over()
+
+    def _keep_to_budget(self, queue: WorkQueue, budget: float) -> None:
+        spent = time.monotonic() - (self.started or 0)
+        if spent + queue.finals_seconds() >= budget:
+            queue.run_out_of_time()
+        if not self._has_foretold_overrun and (least := queue.least_seconds()) > max(_OVERRUN * budget, _TICK):
+            self._has_foretold_overrun = True
+            self.on_notice(
+                f"The sweep will overrun its budget: even with no search, it needs about {duration(math.ceil(least))} "
+                f"to verify a choice for {counted(queue.left, 'call')}. "
+                "Ctrl-C keeps the finished ones."
+            )
 
     async def _work(self, queue: WorkQueue, slot: Slot, assignment: Assignment) -> None:
         worker, start = slot.worker, time.time()

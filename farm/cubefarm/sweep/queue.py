@@ -2,15 +2,18 @@
 
 from collections import deque
 from dataclasses import dataclass
+from statistics import fmean
 
 from cubefarm.backends.device import Device
 from cubefarm.calls.spec import Call
+from cubefarm.measure.finalists import seconds_of
 from cubefarm.measure.jobs import SweepJob
 from cubefarm.sweep.call_search import CallSearch
 from cubefarm.sweep.history import SetHistory
 from cubefarm.worker.protocol import Worker
 
 _FINAL_SECONDS, _FINAL_RUNS = 0.15, 30  # about what a final costs
+_LEAST_RUNS = 5  # of a call that is not searched: its reference, its default's trial, and their checks
 
 
 @dataclass
@@ -47,6 +50,14 @@ class WorkQueue:
     def finals_seconds(self) -> float:
         best = (search.best.seconds or 0 for search in self.active if search.best)
         return sum(_FINAL_SECONDS + _FINAL_RUNS * seconds for seconds in best) / max(len(self.workers), 1)
+
+    def least_seconds(self) -> float:
+        """To give each remaining call a choice with no search, if they are like those whose defaults have run."""
+        defaults = [search.default for search in self.active if search.default and search.default.seconds]
+        if not defaults:
+            return 0.0
+        run_seconds = fmean(max(seconds_of(default), default.wall_seconds) for default in defaults)
+        return self.left * _LEAST_RUNS * run_seconds / max(len(self.workers), 1)
 
     def has_others(self, worker: Worker) -> bool:
         return any(other.fails_with != worker.fails_with for other in self.workers)

@@ -108,3 +108,7 @@ def reports(x, reported):
     time.sleep(0.001 / reported)
     cf.report_time(reported)
     return -x
+
+
+transposed = with_slow_default("transposed", lambda x: x.T.copy() * 2)
+transposed.tunable(lambda x: (x * 2).T, name="strided")

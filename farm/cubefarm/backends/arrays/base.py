@@ -73,6 +73,9 @@ class ArrayLibrary(ABC):
     def is_read_only(self, array: Array) -> bool:
         return False
 
+    def is_dense(self, array: Array) -> bool:
+        return array.flags.c_contiguous
+
     # Making
 
     def dtype(self, name: str) -> Any:
@@ -110,6 +113,9 @@ class ArrayLibrary(ABC):
 
     def copy(self, array: Array) -> Array:
         return array.copy()
+
+    def dense_copy(self, array: Array) -> Array:
+        return self.copy(array)
 
     def assign(self, array: Array, source: Array) -> None:
         array[...] = source

@@ -142,6 +142,12 @@ class TorchLibrary(GpuLibrary):
             )
         return found
 
+    def is_dense(self, array: Array) -> bool:
+        return array.layout is not torch.strided or array.is_contiguous()
+
+    def dense_copy(self, array: Array) -> Array:
+        return array.contiguous()
+
     def warm_up(self, run: Callable[[], object]) -> None:
         if "torch._dynamo" in sys.modules:  # torch.compile compiles again once the guards are off
             run()
