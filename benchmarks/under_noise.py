@@ -2,6 +2,7 @@
 
 python benchmarks/under_noise.py picks [--runs 10]     repeated sweeps of cubeops.matmul, judged without the neighbour
 python benchmarks/under_noise.py check [--runs 100]    check --base on a harmless edit, and on a 10% slowdown
+python benchmarks/under_noise.py gains [--runs 1]      the gains that `make sweep` reports, judged without the neighbour
 """
 
 import argparse
@@ -12,8 +13,10 @@ import subprocess
 import sys
 import tempfile
 import time
+import timeit
 from collections import Counter
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 os.environ.update(CUBEJIT_THREADS="1", OPENBLAS_NUM_THREADS="1")
@@ -21,12 +24,17 @@ os.environ.update(CUBEJIT_THREADS="1", OPENBLAS_NUM_THREADS="1")
 import numpy as np
 
 import cubeops
+from cubefarm.backends import backend_named
+from cubefarm.calls.parse import parse_call
+from cubefarm.measure.inputs import CaseId, GeneratedInputs
 from cubefarm.store.cache import Cache
 from cubefarm.store.journal import Journal
+from cubejit.cpu import host
 
 NEIGHBOUR = "import numpy as np\nx = np.ones(1 << 22)\nwhile True: x += 1"
 SHAPES = (96, 640), (640, 1536)
 JUDGED = 12
+GPT2, MOST_ERROR = Path(__file__).resolve().with_name("gpt2.toml"), 0.2
 OPS = """
 import numpy as np
 import cubefarm as cf
@@ -126,11 +134,49 @@ def check(runs):
             )
 
 
+def gains(runs):
+    for run in range(runs):
+        with busy_neighbour():
+            cubefarm("sweep", str(GPT2), "--device", "cpu", "--out", f"out{run}").check_returncode()
+        entries = [entry for entry in Cache.read(f"out{run}/tune.msgpack").entries() if entry.gain]
+        errors = {}
+        for entry in entries:
+            if not entry.doubtful:
+                errors[f"{entry.call} on {entry.device.threads}"] = entry.gain / quiet_gain(entry) - 1
+        for name, error in errors.items():
+            if abs(error) > MOST_ERROR:
+                print(f"{error:+7.1%} {name}")
+        sizes = sorted(map(abs, errors.values()))
+        print(
+            f"{len(entries)} gains, {len(entries) - len(errors)} marked as noisy. Of the rest, "
+            f"{sum(size > MOST_ERROR for size in sizes)} are off by over {MOST_ERROR:.0%}; "
+            f"the median by {statistics.median(sizes):.1%}, and the worst by {sizes[-1]:.1%}",
+            flush=True,
+        )
+
+
+def quiet_gain(entry):
+    """Of its choice over the untuned call, by the wall clock."""
+    op, call, choice = getattr(cubeops, entry.op.partition(".")[2]), parse_call(entry.call), entry.choices[0]
+    args, kwargs = GeneratedInputs(op, backend_named("cpu")).make(CaseId(call), 0)
+    functions = op, op.bound(choice.variant)
+    host.thread_limit.set(entry.device.threads)
+    ratios, end = [], time.monotonic() + 0.3
+    while len(ratios) < 5 or time.monotonic() < end:
+        runs = [partial(function, *args, **kwargs) for function in functions]
+        default, chosen = (min(timeit.repeat(run, number=1, repeat=2)) for run in runs)
+        ratios.append(default / chosen)
+    return statistics.median(ratios)
+
+
+STUDIES = {"picks": (picks, 10), "check": (check, 100), "gains": (gains, 1)}
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("study", choices=["picks", "check"])
+    parser.add_argument("study", choices=STUDIES)
     parser.add_argument("--runs", type=int)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         os.chdir(scratch)
-        picks(options.runs or 10) if options.study == "picks" else check(options.runs or 100)
+        study, usual_runs = STUDIES[options.study]
+        study(options.runs or usual_runs)

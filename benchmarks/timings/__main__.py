@@ -14,6 +14,7 @@ for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):  # they would hold NumPy 
 import calls  # noqa: E402
 import commands  # noqa: E402
 import untuned  # noqa: E402
+import workbench  # noqa: E402
 from measuring import Table  # noqa: E402
 
 PARTS = {
@@ -25,6 +26,10 @@ PARTS = {
     "sweep": commands.sweeping,
     "cluster": commands.on_a_cluster,
     "files": commands.files,
+    "python": workbench.sweeping_from_python,
+    "build": workbench.building,
+    "predict": workbench.predicting,
+    "application": workbench.starting_an_application,
     "matmul": untuned.matmuls,
     "reduce": untuned.reductions,
 }

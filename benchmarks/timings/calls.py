@@ -21,6 +21,7 @@ from cubefarm.calls.sweep_file import read_calls
 
 DOUBLE = 'extern "C" void twice(float* x, float* y, int n) { for (int i = 0; i < n; i++) y[i] = FACTOR * x[i]; }'
 GXX = ["g++", "-O3", "-march=native", "-shared", "-fPIC", "-DFACTOR=2", "twice.cpp", "-o", "twice.so"]
+fresh = itertools.count(3)  # a constant that no compiler has cached
 
 
 @cj.kernel
@@ -63,15 +64,16 @@ def filtered(space):
     return [values for values in itertools.product(*space.values()) if allowed(*values[:3])]
 
 
+def nvrtc_alone():
+    code = f"__global__ void scaled(float* x) {{ x[threadIdx.x] *= {next(fresh)}; }}"
+    program = nvrtc.nvrtcCreateProgram(code.encode(), b"bare.cu", 0, [], [])[1]
+    assert not nvrtc.nvrtcCompileProgram(program, 1, [b"-arch=sm_90a"])[0]
+
+
 def compiling(table):
     Path("twice.cpp").write_text(DOUBLE)
-    x, fresh, source = np.ones(8, np.float32), itertools.count(3), cj.Source(Path("twice.cpp").resolve(), "twice")
+    x, source = np.ones(8, np.float32), cj.Source(Path("twice.cpp").resolve(), "twice")
     gxx = partial(subprocess.run, GXX, check=True)
-
-    def nvrtc_alone():
-        code = f"__global__ void scaled(float* x) {{ x[threadIdx.x] *= {next(fresh)}; }}"
-        program = nvrtc.nvrtcCreateProgram(code.encode(), b"bare.cu", 0, [], [])[1]
-        assert not nvrtc.nvrtcCompileProgram(program, 1, [b"-arch=sm_90a"])[0]
 
     def cubin():
         cj.binary_for(scaled.program("sm_90a", x, x, next(fresh)))
@@ -111,7 +113,7 @@ def looking_up(table):
     cubefarm(*SWEEP, "out")
     op = runpy.run_path("ops.py", run_name="ops")["op"]
     cf.load("out/tune.msgpack")
-    a, b = np.ones((2, 8, 8), np.float32)
+    a, b = np.ones((8, 8), np.float32), np.ones((8, 8), np.float32)
     missed, direct = a.astype(np.float64), partial(op.tunables["first"].function, a, b, n=1)
     assert op.choice(a, b).tuned and op.choice(a[:7], b).tuned and not op.choice(missed, b).tuned
 
@@ -121,6 +123,7 @@ def looking_up(table):
 
     runs = {
         "look-up: a hit": partial(op, a, b),
+        "a hit on views": partial(op, a[:], b[:]),
         "a miss": partial(op, missed, b),
         "a hit by key, the first time": partial(first_sight, a[:7]),
         "a miss, the first time": partial(first_sight, missed),

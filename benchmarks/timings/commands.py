@@ -75,7 +75,10 @@ def files(table):
             "`show --json`": ("show", cache, "--json"),
             "`merge` of two such": ("merge", cache, cache, "--out", "merged.msgpack"),
             "`export` to CSV": ("export", cache, "--format", "csv"),
+            "`export` of the outcomes": ("export", cache.parent, "--format", "outcomes"),
+            "`diff` of two such": ("diff", cache, "merged.msgpack"),
             f"`report`, with {count * _OUTCOMES_A_CALL:,} outcomes": ("report", cache.parent),
+            "`prune`": ("prune", cache.parent),
         }
         for name, command in commands.items():
             table.add(name, once(partial(cubefarm, *command)), "a script that rewrites the rows as JSON", bare)
@@ -93,7 +96,8 @@ def _copies(source, folder, count):
     for rows in range(count):
         call, arguments = (text.replace("8", str(rows), 1) for text in (verdict.call, verdict.entry.arguments))
         journal.add_batch(batch._replace(call=call, outcomes=outcomes))
-        journal.add_result(verdict._replace(call=call, entry=verdict.entry._replace(call=call, arguments=arguments)))
+        entry = verdict.entry._replace(call=call, arguments=arguments)
+        journal.add_result(verdict._replace(call=call, entry=entry), {})
     journal.close()
     journal.cache().write(folder / "tune.msgpack")
     return folder / "tune.msgpack"

@@ -85,5 +85,5 @@ def test_a_fused_sum_and_a_concatenation_are_tuned_by_the_farm(tmp_path, monkeyp
     calls = Path(__file__).parents[2] / "examples/sequences/sweep.txt"
     cubefarm("sweep", calls, "--out", tmp_path, "--device", device, "--skip", "numpy_sum", "--skip", "numpy_concat")
     entries = json.loads(cubefarm("show", tmp_path / "tune.msgpack", "--json"))["entries"]
-    assert sorted(entry["tunable"].partition("_in_")[0] for entry in entries) == ["concat", "sum"]
+    assert {entry["tunable"].partition("_in_")[0] for entry in entries} == {"concat", "sum"}
     assert not any(path.name.startswith("simulator") for path in tmp_path.rglob("*"))

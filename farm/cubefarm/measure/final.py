@@ -125,7 +125,7 @@ class _Final:
         """None if the variant fails its verification."""
         variant, timing = placed
         if variant.identity not in self._choices:
-            repeat_seconds = _OTHERS_REPEAT_SECONDS if self._choices else REPEAT_SECONDS
+            repeat_seconds = _OTHERS_REPEAT_SECONDS if self._choices or self._is_default(placed) else REPEAT_SECONDS
             self._choices[variant.identity] = None
             try:
                 evidence = await self._verifier.verify(variant, timing.seconds, repeat_seconds)

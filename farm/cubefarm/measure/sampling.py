@@ -21,6 +21,8 @@ TIE = 0.015
 _MIN_ROUNDS, _MAX_ROUNDS = 5, 200
 FINAL_SECONDS, _SLOW_FINAL_SECONDS, _TIMES_LONGER_IF_NOISY = 0.08, 1.5, 4
 _RESOLUTION, _NOISY_ABOVE = 0.003, 0.012  # standard errors
+_NEGLIGIBLE_SECONDS = 10e-9
+_JUDGED_EACH_ROUND, _ROUNDS_A_JUDGEMENT = 8, 4  # judging costs more than a round of short runs
 
 
 class Timing(NamedTuple):
@@ -63,6 +65,8 @@ def final(
         for index in shuffled(racing, len(racing)):
             samples[index].append(seconds := samplers[index](min(samples[index], default=expected)))
             spent += max(2 * seconds, 1e-4) if seconds < 1e-3 else seconds  # a short one is warmed up, and repeated
+        if played > _JUDGED_EACH_ROUND and played % _ROUNDS_A_JUDGEMENT and spent < allowed:
+            continue
         gaps, error = _standings([samples[index] for index in racing])
         standings = sorted(zip(gaps, racing, strict=True))
         hopeless = _OUT_AFTER[2] if played > 2 else _OUT_AFTER[1] * 2 / played
@@ -75,7 +79,8 @@ def final(
         is_slow = played >= 2 and spent > _SLOW_FINAL_SECONDS
         enough = is_slow or played >= (3 if len(racing) == 1 else _MIN_ROUNDS)
         patience = allowed * (_TIMES_LONGER_IF_NOISY if error > _NOISY_ABOVE else 1)
-        if enough and (len(racing) == 1 or error < _RESOLUTION or spent > patience):
+        is_resolved = error < max(_RESOLUTION, _NEGLIGIBLE_SECONDS / expected)
+        if enough and (len(racing) == 1 or is_resolved or spent > patience):
             break
     tied = [index for gap, index in standings if index == incumbent and gap <= TIE]
     winner = (tied or racing)[0]
