@@ -124,7 +124,9 @@ def pointer_converter(name: str, letter: str, pointee: str, gpu: int | None) -> 
         if value is None:
             return 0
         is_plain = gpu is None and type(value) is np.ndarray
-        if not is_plain and (not arrays.library(value) or arrays.gpu_of(value) != gpu):
+        if not is_plain and not arrays.library(value):
+            raise refusal(name, "an array", value)
+        if not is_plain and arrays.gpu_of(value) != gpu:
             raise refusal(name, "an array in host memory" if gpu is None else f"an array on GPU {gpu}", value)
         if not is_plain and arrays.is_lazy(value):
             raise TypeError(f"{name} is a lazy view: pass .resolve_conj().resolve_neg()")

@@ -60,3 +60,30 @@ def test_a_cubin_agrees_with_the_compilers_log():
     binary = cj.binary_for(HUNGRY.program("sm_80", options=["-maxrregcount=32"]))
     cubin, logged = Cubin(binary.image, binary.symbol), binary.resources
     assert (cubin.registers, cubin.stack_bytes) == (logged.registers, logged.stack_bytes) and logged.spill_bytes
+
+
+KERNEL = "__global__ void fill(float* x) { *x = 1; }\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "function", "message"),
+    [
+        (KERNEL, "full", 'has no __global__ function full: identifier "full" is undefined$'),
+        (KERNEL + "void host() {}", "fill", r"(?s)\(2\): error: .* is host code.*device code only"),
+        ("#include <iostream>\n" + KERNEL, "fill", '(?s)"iostream".*device code only'),
+        ('#include "absent.cuh"\n' + KERNEL, "fill", r'(?s)"absent.cuh".*\^$'),
+        (
+            "__global__ void fill(int* x) { __shared__ int s[20000]; s[*x] = 1; *x = s[1]; }",
+            "fill",
+            "^ptxas error.*too much shared data",
+        ),
+    ],
+)
+def test_a_compile_error_speaks_of_the_users_file(text, function, message):
+    with pytest.raises(cj.CompileError, match=message):
+        cj.Source.from_text(text, function).launch(np.zeros(1, "f4"), grid=1, block=1)
+
+
+def test_a_number_for_a_pointer_is_not_sent_to_host_memory():
+    with pytest.raises(TypeError, match=r"argument 1 of bounded must be an array, not 2\.0"):
+        BOUNDED.launch(2.0, grid=1, block=1)

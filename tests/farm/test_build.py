@@ -83,6 +83,7 @@ def test_mistakes_in_a_launch_are_found(sets):
         r"float_grid: crashed: .*grid",
         r"tall_grid: unsupported: a grid of \(1, 70000, 1\)",
         r"crash: crashed: it died of SIGSEGV",
+        r"the host code of crash fails\n",
     ):
         assert re.search(finding, listed), listed
 

@@ -12,6 +12,10 @@ from cubejit.toolchains.precompiled import NvrtcHeader
 # Without --no-cache NVRTC initialises the driver, and the process can no longer fork.
 _OPTIONS = ("--no-cache", "--ptxas-options=-v")
 _FIGURES = re.compile(r"^ptxas +(?:info|\.).*\n?", re.MULTILINE)  # what -v adds, which would bury an error
+_CLOSING = re.compile(r'^\d+ .* detected in the compilation of "cubejit.cu".*|^Compilation terminated.*', re.MULTILINE)
+_NO_FUNCTION = re.compile(r'cubejit\(\d+\): error: (identifier ".*" is undefined|.* has no member .*)')
+_HOST_FUNCTION = re.compile(r"A function without execution space annotations.*")
+_SYSTEM_HEADER = re.compile(r'cannot open source file "\w+".*\n\s*#\s*include\s*<')  # such as <iostream>
 _HEAP_BYTES = 16 << 20
 
 _header = NvrtcHeader()
@@ -48,6 +52,19 @@ def build(program: Program) -> Binary:
     return _header.build(program, _compile) if program.path else _compile(program, [])
 
 
+def _explained(log: str, program: Program) -> str:
+    """In terms of the user's file: NVRTC's own words point to the code that is appended to it, or to its JIT mode."""
+    message = _CLOSING.sub("", _FIGURES.sub("", log)).strip()
+    if not program.path:
+        return message
+    if missing := _NO_FUNCTION.match(message):
+        return f"{program.path} has no __global__ function {program.entry}: {missing[1]}"
+    message = _HOST_FUNCTION.sub("a function with no __global__ or __device__ is host code", message)
+    if "is host code" in message or _SYSTEM_HEADER.search(message):
+        return f"{message}\nNVRTC takes device code only: put host code and its headers under #ifndef __CUDACC_RTC__"
+    return message
+
+
 def _compile(program: Program, more_options: list[str]) -> Binary:
     nvrtc = _nvrtc()
     folders = (*program.include_folders, *toolkit_include_folders()) if program.path else ()
@@ -67,9 +84,10 @@ def _compile(program: Program, more_options: list[str]) -> Binary:
         if program.path:  # a user's function may have a mangled name
             nvrtc.nvrtcAddNameExpression(unit, entry)
         (status,) = nvrtc.nvrtcCompileProgram(unit, len(options), [option.encode() for option in options])
-        log = read(nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog).decode(errors="replace").strip("\0\n")
+        log = read(nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog).decode(errors="replace")
+        log = log.replace("\0", "").strip("\n")  # each tool's part ends with one
         if status:
-            raise CompileError(_FIGURES.sub("", log).strip() or status.name)
+            raise CompileError(_explained(log, program) or status.name)
         symbol = nvrtc.nvrtcGetLoweredName(unit, entry)[1].decode() if program.path else program.entry
         return Binary(read(nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN), symbol, log)
     finally:

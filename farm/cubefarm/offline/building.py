@@ -76,7 +76,8 @@ def problems_in(rows: list[Row]) -> list[str]:
     for name in dict.fromkeys(row.variant.tunable for row in rows):
         statuses = [row.result.status for row in rows if row.variant.tunable == name]
         if mistakes := sum(status in _MISTAKES for status in statuses):
-            problems.append(f"the host code of {name} fails for {mistakes} of its {len(statuses)} configs")
+            share = f" for {mistakes} of its {len(statuses)} configs" if len(statuses) > 1 else ""
+            problems.append(f"the host code of {name} fails{share}")
         elif Status.COMPILE_ERROR in statuses and Status.OK not in statuses:
             problems.append(f"no config of {name} compiles and can launch")
     if not problems and not any(row.result.status == Status.OK or row.result.needs_gpu for row in rows):
