@@ -588,6 +588,18 @@ def test_a_set_in_a_notebook(monkeypatch, old):
     assert is_stale == old.startswith("1")
 
 
+def test_a_package_that_pip_put_in_any_folder_counts_by_version(imported):
+    def fingerprint(version, factor):
+        package = installed("lib", version, SCALED, distribution="lib_core")
+        files = case("from lib import scaled") | {
+            name.removeprefix("site-packages/"): package[name] for name in package
+        }
+        with imported(filled(files, factor)) as ops:
+            return ops.op.fingerprint("fast")
+
+    assert fingerprint("1", "2") == fingerprint("1", "3") != fingerprint("2", "2")
+
+
 def test_loading_a_cache_sees_a_helper_that_was_defined_again(imported, tmp_path):
     with imported(filled(case(SCALED), "2")) as ops:
         before = ops.op.fingerprint("fast")

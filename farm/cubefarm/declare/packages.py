@@ -43,7 +43,7 @@ def is_installed(package: str) -> bool:
     if not _is_own_file(file):
         return True
     folder = _folder_on_path(file)  # `pip install --target` fills a folder of any name
-    return any(folder.glob(f"{package}-*.dist-info"))
+    return any(each.name.startswith(f"{package}-") or package in _recorded(each) for each in folder.glob("*.dist-info"))
 
 
 def version_of(package: str) -> str:
@@ -68,6 +68,14 @@ def _holds(metadata: Path, package: str) -> bool:
     lists = (path for path in (metadata / "RECORD", metadata / "top_level.txt") if path.is_file())
     text = "".join(f"\n{path.read_text(errors='replace')}\n" for path in lists)
     return any(f"\n{package}{end}" in text for end in "/.\n")
+
+
+@cache
+def _recorded(metadata: Path) -> frozenset[str]:
+    """The packages and modules that a distribution installed. Its own name may be none of them."""
+    record = metadata / "RECORD"
+    lines = record.read_text(errors="replace").splitlines() if record.is_file() else []
+    return frozenset(line.partition("/")[0].partition(".")[0] for line in lines) - {""}
 
 
 def _is_own_file(file: str | None) -> bool:
