@@ -91,6 +91,24 @@ def test_a_bad_declaration_names_its_cause(options, cause):
         op.tunable(**options)(lambda x, block=1: x)
 
 
+def test_a_cell_that_runs_again_replaces_its_tunable():
+    op = cf.TunableSet("op")
+    namespace = {"__name__": "notebook", "op": op}
+
+    def run(cell):
+        exec(compile(cell, f"<cell {hash(cell)}>", "exec"), namespace)  # Jupyter names a cell by its text
+
+    run("@op.tunable\ndef first(): return 1\n@op.tunable\ndef second(): return 2")
+    assert op() == 1
+    for _ in range(2):
+        run("@op.tunable\ndef first(): return 3")
+        assert op() == 3 and list(op.tunables) == ["first", "second"]
+    run("op.tunable(lambda: 4)")
+    for clash in "for n in 1, 2:\n    op.tunable(lambda: n, name='looped')", "op.tunable(lambda: 5)":
+        with pytest.raises(ValueError, match="a name of its own"):
+            run(clash)
+
+
 def test_keys_read_the_same_from_any_library():
     class Kind(enum.Enum):
         ROW = 1

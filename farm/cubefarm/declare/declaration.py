@@ -79,9 +79,11 @@ class Declaration:
 
         def add(function: Callable) -> Callable:
             known_as = name or getattr(function, "__name__", "<unnamed>")
-            if known_as == "<unnamed>" or known_as in self.tunables:
+            tunable = Tunable(function, known_as, space, where, default, device, depends, plans, exact)
+            earlier = self.tunables.get(known_as)
+            if known_as == "<unnamed>" or (earlier and not tunable.replaces(earlier)):
                 raise ValueError(f"each tunable of {self.name} needs a name of its own, not {known_as}: pass name=")
-            self.tunables[known_as] = Tunable(function, known_as, space, where, default, device, depends, plans, exact)
+            self.tunables[known_as] = tunable
             self._changed()
             return function
 

@@ -20,6 +20,10 @@ class Place(NamedTuple):
     file: str
     line: int
 
+    @property
+    def is_in_cell(self) -> bool:
+        return self.namespace.get("__file__") != self.file
+
     def __reduce__(self) -> tuple:
         """A set that is pickled must not take all its module's variables along."""
         names = {name: self.namespace[name] for name in ("__name__", "__file__") if name in self.namespace}

@@ -124,6 +124,15 @@ class Tunable:
             raise ValueError(f"`where` of tunable {self.name} allows no config")
         return (first or {}) | self.plain_config(self._default)
 
+    def replaces(self, earlier: "Tunable") -> bool:
+        """Whether a notebook has declared it again: in another cell, an edited one, or the same one run twice."""
+        now, before = self.origin[-1], earlier.origin[-1]
+        if not (now.is_in_cell and before.is_in_cell) or self.name == "<lambda>":
+            return False
+        # Each run of a cell compiles it anew, and a loop in it does not.
+        is_new_code = getattr(self.function, "__code__", None) is not getattr(earlier.function, "__code__", None)
+        return now.file != before.file or (now.line == before.line and is_new_code)
+
     def code_in_space(self) -> list:
         """The functions and classes behind the values in its space."""
         self.space  # noqa: B018  (names the objects)

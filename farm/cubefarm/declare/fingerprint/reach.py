@@ -108,8 +108,7 @@ class _Walk:
         return Reach(fingerprint, frozenset(values.files.paths), frozenset(code.packages & libraries.names()))
 
     def _held(self, origin: Origin, label: str) -> Held:
-        in_file = not origin or origin[-1].namespace.get("__file__") == origin[-1].file
-        return Held(label, by_content=not in_file)
+        return Held(label, by_content=bool(origin) and origin[-1].is_in_cell)
 
     def _declared(self, origin: Origin, label: str) -> None:
         self._origins[label] = origin
