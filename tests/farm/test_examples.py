@@ -53,7 +53,8 @@ def swept(request, examples):
         examples.calls["moe"] = CALLS["moe"].replace("f32", "f16").replace("f16[24, 2]", "f32[24, 2]")
     examples.write("calls.txt", "\n".join(examples.calls.values()))
     shutil.rmtree(examples.path / "out", ignore_errors=True)
-    examples.sweep(*["--budget", "60"] * (examples.device == "cuda"), device=examples.device)
+    finished = examples.sweep(*["--budget", "60"] * (examples.device == "cuda"), device=examples.device)
+    assert "leaked" not in finished.stderr  # as Triton's bindings say at an exit that collects nothing
     examples.found = examples.entries()
     return examples
 

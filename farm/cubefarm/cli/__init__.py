@@ -34,7 +34,13 @@ def main() -> None:
 
 def save_collections() -> None:
     gc.set_threshold(50_000)  # the default collects so often that it takes a third of the time of reading a large file
-    atexit.register(gc.freeze)  # Python's last collections take 0.2 s once Ray is imported
+    atexit.register(_skip_last_collections)
+
+
+def _skip_last_collections() -> None:
+    """They take 0.2 s once Ray is imported. But nanobind, which Triton uses, would report their objects as leaks."""
+    if not any(metaclass.__module__ == "nanobind" for metaclass in type.__subclasses__(type)):
+        gc.freeze()
 
 
 def error_text(error: Exception) -> str:
