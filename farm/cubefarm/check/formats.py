@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 
 from cubefarm.check.driver import CheckRow
 from cubefarm.measure.statistics import Result
-from cubefarm.util.text import duration, fitted
+from cubefarm.util.text import duration, fitted, shortened
 
 FAILING = (Result.WRONG, Result.STALE, Result.SLOWER)
 _HEADINGS = ("result", "change", "time", "base", "call", "choice", "device", "detail")
@@ -70,7 +70,7 @@ def _rows(lines: list[CheckRow]) -> list[list[str]]:
             line.checked.result,
             _change(line),
             *(duration(seconds) if seconds else "" for seconds in (line.checked.seconds, line.checked.base_seconds)),
-            line.entry.call,
+            shortened(line.entry.call),
             str(line.entry.choices[0].variant),
             str(line.device),
             " ".join(line.checked.detail.split())[:400],

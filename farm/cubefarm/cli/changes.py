@@ -4,10 +4,9 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 
-from cubefarm.cli.tables import shortened
 from cubefarm.store.cache import latest_entries
 from cubefarm.store.entries import Entry
-from cubefarm.util.text import duration, fitted, wrapped
+from cubefarm.util.text import duration, fitted, shortened, wrapped
 
 _HEADINGS = "call", "change", "old time", "new time", "speed", "choice"
 _VALUES_NAME = re.compile(r'values="\w+"\)$')

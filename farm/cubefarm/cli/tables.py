@@ -4,9 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from cubefarm.store.entries import Entry
-from cubefarm.util.text import duration, figure, fitted, wrapped
-
-_WIDEST_CALL = 140
+from cubefarm.util.text import duration, figure, fitted, shortened, wrapped
 
 
 def choices_table(entries: Iterable[Entry]) -> str:
@@ -30,11 +28,6 @@ def _table(entries: list[Entry]) -> str:
     if not any(entry.reference_seconds for entry in entries):
         rows = [row[:4] + row[5:] for row in rows]
     return fitted(rows, right=range(1, len(rows[0]) - 1))
-
-
-def shortened(call: str) -> str:
-    """A recorded launch may have dozens of arguments. `show --json` has them all."""
-    return call if len(call) <= _WIDEST_CALL else f"{call[: _WIDEST_CALL - 20]} ... {call[-15:]}"
 
 
 def _remarks(entry: Entry) -> str:

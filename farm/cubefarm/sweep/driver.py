@@ -23,7 +23,7 @@ from cubefarm.worker.protocol import ORPHAN_SECONDS, Worker, WorkerLost, WorkerS
 
 _SLOTS_WHEN_COMPILING_AHEAD = 3
 _STRIKES = 3
-_OVERRUN = 2  # times the budget, from which a sweep says so beforehand
+_OVERRUN = 2  # times the budget, or the last forecast, from which a sweep says so beforehand
 _TICK = 1.0
 
 
@@ -54,7 +54,7 @@ class Driver:
         self._strikes: Counter[str] = Counter()
         self._orphaned: dict[Device, float] = {}  # since when a queue has had no device
         self._given_up: set[Device] = set()
-        self._has_foretold_overrun = False
+        self._foretold_seconds = _TICK
         self._tasks = TaskScope()
 
     @property
@@ -141,8 +141,8 @@ class Driver:
         spent = time.monotonic() - (self.started or 0)
         if spent + queue.finals_seconds() >= budget:
             queue.run_out_of_time()
-        if not self._has_foretold_overrun and (least := queue.least_seconds()) > max(_OVERRUN * budget, _TICK):
-            self._has_foretold_overrun = True
+        if (least := queue.least_seconds()) > _OVERRUN * max(budget, self._foretold_seconds):
+            self._foretold_seconds = least
             self.on_notice(
                 f"The sweep will overrun its budget: even with no search, it needs about {duration(math.ceil(least))} "
                 f"to verify a choice for {counted(queue.left, 'call')}. "
@@ -180,6 +180,8 @@ class Driver:
             limits = self._plan.options.limits
             self._journal.add_batch(Batch(*where, versions, limits, reply.outcomes, is_final, metrics))
         self.trials[worker.name] += len(reply.outcomes)
+        if isinstance(job, FinalJob):
+            queue.final_seconds = time.time() - start
         search.absorb(job, reply)
         if search.result and search in queue.active:
             self._conclude(queue, search, reply.binaries if isinstance(reply, FinalDone) else {})

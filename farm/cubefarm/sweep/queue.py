@@ -32,6 +32,7 @@ class WorkQueue:
         self.active: list[CallSearch] = []
         self.returned: list[Assignment] = []
         self.workers: list[Worker] = []
+        self.final_seconds = 0.0  # that the last final took
         self._settled: deque[tuple[Call, SetHistory]] = deque()
         self._pioneers: dict[SetHistory, CallSearch] = {}  # the sooner a set's first search ends, the more start warm
         self._budgeted, self._out_of_time = budgeted, False
@@ -52,12 +53,11 @@ class WorkQueue:
         return sum(_FINAL_SECONDS + _FINAL_RUNS * seconds for seconds in best) / max(len(self.workers), 1)
 
     def least_seconds(self) -> float:
-        """To give each remaining call a choice with no search, if they are like those whose defaults have run."""
+        """To give each remaining call a choice with no search, if they are like those seen so far."""
         defaults = [search.default for search in self.active if search.default and search.default.seconds]
-        if not defaults:
-            return 0.0
-        run_seconds = fmean(max(seconds_of(default), default.wall_seconds) for default in defaults)
-        return self.left * _LEAST_RUNS * run_seconds / max(len(self.workers), 1)
+        runs = [max(seconds_of(default), default.wall_seconds) for default in defaults]
+        seconds_a_call = max(_LEAST_RUNS * fmean(runs or [0]), self.final_seconds)
+        return self.left * seconds_a_call / max(len(self.workers), 1)
 
     def has_others(self, worker: Worker) -> bool:
         return any(other.fails_with != worker.fails_with for other in self.workers)

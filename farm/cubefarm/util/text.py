@@ -5,11 +5,17 @@ import textwrap
 from collections.abc import Container, Sequence
 
 _INDENT, _NARROWEST_CELL = "    ", 24
+_WIDEST_CALL = 140
 
 
 def duration(seconds: float) -> str:
     unit, size = next(((u, s) for u, s in (("s", 1), ("ms", 1e-3)) if seconds >= 0.9995 * s), ("us", 1e-6))
     return f"{seconds / size:.3g} {unit}" if seconds < 999 else f"{seconds / 60:.0f} min"
+
+
+def shortened(call: str) -> str:
+    """A recorded launch may have dozens of arguments. A command's `--json` has them all."""
+    return call if len(call) <= _WIDEST_CALL else f"{call[: _WIDEST_CALL - 20]} ... {call[-15:]}"
 
 
 def counted(count: int, noun: str) -> str:
