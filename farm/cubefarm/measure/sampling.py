@@ -69,14 +69,15 @@ def final(
             continue
         gaps, error = _standings([samples[index] for index in racing])
         standings = sorted(zip(gaps, racing, strict=True))
+        is_slow = played >= 2 and spent > _SLOW_FINAL_SECONDS
         hopeless = _OUT_AFTER[2] if played > 2 else _OUT_AFTER[1] * 2 / played
         racing = []
         for gap, index in standings:
             has_come_near = min(map(truediv, samples[index], samples[standings[0][1]])) < hopeless
             allowed_gap = 3 * error + (TIE if index == incumbent else 0)
-            if has_come_near and (played < 3 or gap <= allowed_gap):
+            is_too_early = played < 3 and not is_slow
+            if has_come_near and (is_too_early or gap <= allowed_gap):
                 racing.append(index)
-        is_slow = played >= 2 and spent > _SLOW_FINAL_SECONDS
         enough = is_slow or played >= (3 if len(racing) == 1 else _MIN_ROUNDS)
         patience = allowed * (_TIMES_LONGER_IF_NOISY if error > _NOISY_ABOVE else 1)
         is_resolved = error < max(_RESOLUTION, _NEGLIGIBLE_SECONDS / expected)
