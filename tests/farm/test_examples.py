@@ -146,6 +146,7 @@ def test_the_cuda_kernels_compile_and_the_softmax_one_is_right_on_the_host(examp
 
 
 @pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.slow
 def test_a_model_gives_the_same_tokens_on_tuned_matmuls(project, device):
     require("distilgpt2")
     code = f"""

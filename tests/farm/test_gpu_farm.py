@@ -98,6 +98,7 @@ def pretending(project, pretend_gpu):
     return project
 
 
+@pytest.mark.slow
 def test_each_actor_is_pinned_to_a_visible_gpu_and_each_model_gets_its_entries(pretending):
     pretending.edit("ops.py", "[256, 32, 2048]", "[256, 64, 32, 2048]")
     output = pretending.sweep(device="cuda", CUDA_VISIBLE_DEVICES="3,7").stdout

@@ -1,5 +1,7 @@
 """A slow variant is checked on smaller calls, as strictly as a quick one, and may lose on one."""
 
+import pytest
+
 from cubefarm.calls.parse import parse_call
 from cubefarm.measure.smaller import scaled_down, smaller_calls
 
@@ -78,6 +80,7 @@ op.tunable(paced, space={"pace": [0.2, 0.6, 0.15]})
 """
 
 
+@pytest.mark.slow
 def test_a_config_that_loses_on_a_scaled_down_call_is_spared_its_long_run_unless_the_sweep_is_exhaustive(project):
     def paces_run():
         return set((project.path / "long runs").read_text().split())

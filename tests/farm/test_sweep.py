@@ -148,6 +148,7 @@ def test_an_edit_measures_again_only_what_it_changed(project):
     assert project.entries()[TOTALS[2]] == before[1][TOTALS[2]]
 
 
+@pytest.mark.slow
 def test_another_cubejit_makes_shipped_binaries_stale_and_a_sweep_replaces_them(project):
     write_project(project, [SCALES[0], TOTALS[2]])
     project.sweep()

@@ -53,6 +53,7 @@ assert counter.frame_count == 1
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.slow
 def test_one_graph_serves_40_batch_sizes_and_each_runs_its_own_choice(project, device):
     calls = [f"ops.double(f32[{batch}, 48])" for batch in (4, 16, 64)]
     calls += ["cubeops.matmul(f32[32, 48], f32[48, 50])", 'cubeops.reduce(f32[32, 50], "max", 1)']

@@ -103,6 +103,8 @@ def test_a_cell_that_runs_again_replaces_its_tunable():
     for _ in range(2):
         run("@op.tunable\ndef first(): return 3")
         assert op() == 3 and list(op.tunables) == ["first", "second"]
+    for _ in range(2):
+        run("op.tunable(abs)")
     run("op.tunable(lambda: 4)")
     for clash in "for n in 1, 2:\n    op.tunable(lambda: n, name='looped')", "op.tunable(lambda: 5)":
         with pytest.raises(ValueError, match="a name of its own"):

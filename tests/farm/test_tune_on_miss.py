@@ -3,6 +3,7 @@
 import asyncio
 import time
 import tracemalloc
+from collections import namedtuple
 
 import numpy as np
 import pytest
@@ -98,3 +99,23 @@ def test_a_big_argument_is_copied_once(monkeypatch):
     assert op.choice(pool, normal(256)).config == {"n": 0}
     assert copied.count(pool.nbytes) == 1
     assert peak < 1.5 * pool.nbytes
+
+
+def test_a_tunable_that_a_notebook_replaces_is_tuned_again():
+    op = cf.TunableSet("edited", reference=np.negative)
+    op.tunable(lambda x: time.sleep(0.002) or -x, name="slow")
+    for answer in ("-x", "x * 1"):
+        exec(compile(f"op.tunable(lambda x: {answer}, name='fast')", f"<cell {answer}>", "exec"), {"op": op})
+        assert np.array_equal(op(normal(100)), -normal(100))
+    assert op.choice(normal(100)) == ("slow", {}, True)
+
+
+@pytest.mark.parametrize("untuned_order", ["C", "F"])
+def test_a_strided_array_in_a_named_result_is_copied_only_if_the_untuned_one_is_contiguous(untuned_order):
+    Result = namedtuple("Result", "values rows")
+    op, x = cf.TunableSet("named", reference=lambda x: Result(-x.T, len(x))), normal(6, 8)
+    op.tunable(lambda x: time.sleep(0.002) or Result(np.negative(x.T, order=untuned_order), len(x)), name="slow")
+    op.tunable(op.reference, name="strided")
+    for _ in range(3):
+        assert op(x).values.flags[untuned_order]
+    assert op.choice(x).tunable == "strided"

@@ -66,7 +66,9 @@ class Fleet:
 
     async def supply_local(self, sink: WorkerSink, local: NodeInfo) -> None:
         node, count = ray.get_runtime_context().get_node_id(), len(local.devices)
-        await asyncio.gather(*(self._keep_device(sink, node, "", count, None) for _ in range(count)))
+        async with asyncio.TaskGroup() as tasks:  # unlike `gather`, it waits for every actor to close when cancelled
+            for _ in range(count):
+                tasks.create_task(self._keep_device(sink, node, "", count, None))
         raise BadInput("no device here stays up")
 
     async def supply_cluster(self, sink: WorkerSink) -> None:

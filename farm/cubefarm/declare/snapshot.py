@@ -8,6 +8,7 @@ import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
+from types import CodeType
 from typing import Any, NamedTuple
 
 from cubefarm.declare.packages import is_users_file
@@ -19,6 +20,7 @@ class Place(NamedTuple):
     namespace: dict[str, Any]
     file: str
     line: int
+    code: CodeType | None = None
 
     @property
     def is_in_cell(self) -> bool:
@@ -52,7 +54,7 @@ def origin() -> Origin:
     frame: Any = sys._getframe(1)
     while frame:
         if not frame.f_globals.get("__name__", "").startswith("cubefarm."):
-            places.append(Place(frame.f_globals, frame.f_code.co_filename, frame.f_lineno))
+            places.append(Place(frame.f_globals, frame.f_code.co_filename, frame.f_lineno, frame.f_code))
         frame = None if frame.f_code.co_name == "<module>" else frame.f_back
     for place in places[:1]:  # its module may be installed, or not in `sys.modules`
         text_of(place.file, place.namespace)

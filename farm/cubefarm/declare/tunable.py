@@ -130,8 +130,7 @@ class Tunable:
         if not (now.is_in_cell and before.is_in_cell) or self.name == "<lambda>":
             return False
         # Each run of a cell compiles it anew, and a loop in it does not.
-        is_new_code = getattr(self.function, "__code__", None) is not getattr(earlier.function, "__code__", None)
-        return now.file != before.file or (now.line == before.line and is_new_code)
+        return now.file != before.file or (now.line == before.line and now.code is not before.code)
 
     def code_in_space(self) -> list:
         """The functions and classes behind the values in its space."""

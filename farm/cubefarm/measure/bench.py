@@ -68,7 +68,7 @@ class CallInfo(NamedTuple):
     has_overlap: bool
     least_alignment: int  # that the set asks for, or that the device can be probed at
     is_voted: bool  # then it gets no probes
-    dense_results: bool
+    dense_results: bool  # the reference's
 
 
 class Trial(NamedTuple):
@@ -84,6 +84,7 @@ class Verified(NamedTuple):
     written: frozenset[int] = frozenset()  # outputs and scratch space
     alignments: tuple[int, ...] = ()  # of the arrays
     known_error: float = 0.0  # that the set's own `compare` let through, relative to the answer
+    is_dense: bool = True  # its result
 
 
 class Sharing(NamedTuple):
@@ -181,7 +182,7 @@ class Bench:
             if checked.seconds > sampling.SLOW_RUN:
                 return Trial(Timing(first, 0.0), checked.seconds, resources)
             return Trial(sampling.trial(partial(self._sample, function, case), first, best), checked.seconds, resources)
-        if trace.loaded_at and self.backend.runs_on_cores:
+        if trace.loaded_at and self.backend.runs_on_cores and is_dense(checked.result):
             # From its last new launch on, the checked run had nothing to warm up, and so can stand for a long one.
             seconds = checked.seconds - (trace.loaded_at - start)
             has_lost = seconds > _LEAST_LOSING_RUN and sampling.is_clear_loser([seconds], best)
@@ -295,6 +296,9 @@ class Bench:
         listed = case.operands.listed(outputs)
         return tuple(place for place in listed if not is_pure_output(case.operands, case.reference, place, outputs))
 
+    def untuned_is_dense(self, case_id: CaseId) -> bool:
+        return self._solved(case_id).untuned_is_dense
+
     def ragged_probes(self, case_id: CaseId, key: str, moves: list[Move]) -> list[list[Call]]:
         finder = self._probe_finder(case_id.call, key)
         return list(map(finder.ragged, moves))
@@ -321,8 +325,7 @@ class Bench:
     def _as_served(self, case: Case, variant: Variant, checked: Run) -> Callable:
         """The function to time: with the copy that an application would make of a strided result."""
         function = self._cases.bound(case, variant)
-        is_strided = case.solution.is_dense and not is_dense(checked.result)
-        if is_strided and not case.op.is_default(variant, self.backend.kind):
+        if not is_dense(checked.result) and case.untuned_is_dense:
             return with_dense_results(function)
         case.timed.add(variant.identity)  # a final may time it with no further run
         return function
@@ -332,7 +335,8 @@ class Bench:
         operands = case.operands
         listed = operands.listed(range(len(operands.arrays)))
         alignments = tuple(alignment_of(operands.arrays[place]) for place in listed)
-        return Verified(binaries, frozenset(operands.listed(operands.writable)), alignments, checked.error)
+        written = frozenset(operands.listed(operands.writable))
+        return Verified(binaries, written, alignments, checked.error, is_dense(checked.result))
 
     def _probe_finder(self, call: Call, key: str) -> ProbeFinder:
         op = self._find(call)[0]

@@ -8,6 +8,7 @@ from typing import Any
 
 from cubefarm.backends.arrays import is_array
 from cubefarm.backends.arrays.base import is_float
+from cubefarm.backends.arrays.dense_results import is_dense
 from cubefarm.backends.arrays.describe import describe
 from cubefarm.backends.arrays.memory import checksum, copied, span, spec_of
 from cubefarm.backends.base import Backend
@@ -174,6 +175,14 @@ class Case:
             if self._default:
                 return habits_of(self.operands.guarded(self._default), self.operands)
         return set()
+
+    @cached_property
+    def untuned_is_dense(self) -> bool:
+        """Whether the call's result is contiguous with no cache."""
+        with self.operands.undone(), suppress(Exception):
+            if self._default:
+                return is_dense(self.operands.guarded(self._default).result)
+        return self.solution.is_dense
 
     @cached_property
     def _other_answers(self) -> list[Answer]:

@@ -8,7 +8,7 @@ from cubefarm.measure.case import Case
 from cubefarm.measure.inputs import CaseId
 
 _KEPT_CASES = 16
-_SMALL_SHARE = 0.25
+_SMALL_SHARE = 0.6  # of a swept call's bytes
 _KEPT_VARIANTS = 16  # more than a final has. A plan may hold a large workspace
 
 
@@ -49,7 +49,7 @@ class CaseStore:
     def _make_room(self, new: CaseId) -> None:
         cases = self._cases
         while len(cases) >= _KEPT_CASES or sum(case.bytes for case in cases.values()) > self._kept_bytes:
-            if len(cases) == 1 and new.is_probe and new.call.bytes < _SMALL_SHARE * next(iter(cases.values())).bytes:
+            if len(cases) == 1 and new.is_probe and new.call.bytes < _SMALL_SHARE * next(iter(cases)).call.bytes:
                 break  # the swept call is needed again after its probe, and is dear to solve
             del cases[min(cases, key=lambda case_id: not case_id.is_probe)]
         calls = {new.call, *(case_id.call for case_id in cases)}

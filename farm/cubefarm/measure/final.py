@@ -8,11 +8,11 @@ from cubefarm.declare.tunable import Variant
 from cubefarm.measure.bench import Bench, CallInfo, Shipped
 from cubefarm.measure.failure import Failure
 from cubefarm.measure.finalists import seconds_of
+from cubefarm.measure.inputs import CaseId
 from cubefarm.measure.jobs import FinalDone, FinalJob
 from cubefarm.measure.key_check import KeyCheck
 from cubefarm.measure.sampling import SLOW_RUN, Timing
-from cubefarm.measure.session import RequestContext, Session
-from cubefarm.measure.thread_watch import default_uses_threads_on, first_to_use_threads
+from cubefarm.measure.session import RequestContext, Session, Unsolved
 from cubefarm.measure.verifier import REPEAT_SECONDS, Verifier
 from cubefarm.store.entries import Entry, StoredChoice
 from cubefarm.store.outcomes import Outcome
@@ -21,7 +21,7 @@ _FOR_THE_KEY = 3  # the most choices that serve a key
 _FALLBACK_BELOW = 0.005  # seconds of a run, above which a fallback is not worth verifying
 _OTHERS_REPEAT_SECONDS = 0.015
 _BEATEN_RATIO, _BEATEN_SECONDS = 1.25, 0.25
-_TOO_SHORT_FOR_THREADS = 10e-6
+_TOO_SHORT_FOR_THREADS, _LONG_ENOUGH_FOR_THREADS = 10e-6, 0.01
 # A final is unclear if the figure of the winner or the default is this wide, or this many times its trial's.
 _UNCLEAR_SPREAD, _UNCLEAR_RATIO, _UNCLEAR_FROM_SECONDS, _FINAL_ATTEMPTS = 0.3, 2.0, 20e-6, 3
 
@@ -45,6 +45,7 @@ class _Final:
         self._rejected: list[Outcome] = []
         self._choices: dict[str, StoredChoice | None] = {}  # by variant; None for one that was rejected
         self._written: set[int] = set()
+        self._all_dense = True  # the choices' results
         self._binaries: dict[str, bytes] = {}
         self._notes: list[str] = []
         self._failed_for_key: list[Variant] = []
@@ -133,6 +134,7 @@ class _Final:
                 self._reject(variant, failure)
                 return None
             self._written |= evidence.plain.written
+            self._all_dense &= evidence.plain.is_dense
             self._choices[variant.identity] = StoredChoice(
                 *variant,
                 self._job.fingerprints[variant.tunable],
@@ -206,7 +208,7 @@ class _Final:
             default_uses_threads=default_uses_threads,
             searched=job.searched,
             doubtful=doubtful,
-            dense_results=info.dense_results,
+            dense_results=info.dense_results if self._all_dense else await run(self._context, Bench.untuned_is_dense),
         )
 
     async def _thread_use(self, choices: list[StoredChoice]) -> tuple[bool, bool]:
@@ -217,9 +219,7 @@ class _Final:
         if not self._session.is_isolated or job.first_default.tunable not in job.fingerprints:  # it was skipped
             return True, True
         timed = sorted((*job.finalists, *job.reserves), key=seconds_of, reverse=True)
-        best, session, for_probes = seconds_of(timed[-1]), self._session, self._verifier.probe_context
-        largest = self._largest_call
-        if self._default and await default_uses_threads_on(session, for_probes, self._default, largest, best):
+        if seconds_of(timed[-1]) < _LONG_ENOUGH_FOR_THREADS and await self._default_uses_threads_on_larger_calls():
             return True, True
         if seconds_of(timed[0]) < _TOO_SHORT_FOR_THREADS and not self._binaries:
             return False, False
@@ -227,8 +227,22 @@ class _Final:
         leaders = {outcome.tunable: outcome.variant for outcome in timed if outcome.variant not in rejected}
         wanted = filter(None, [self._default, *(choice.variant for choice in choices), *leaders.values()])
         variants = list({variant.identity: variant for variant in wanted}.values())
-        first = await first_to_use_threads(session, self._context, variants, best)
+        try:
+            first = await self._session.run(self._context.about(*variants), Bench.first_to_use_threads, variants)
+        except Failure:
+            first = 0
         return first is not None, first == 0 and self._default is not None
+
+    async def _default_uses_threads_on_larger_calls(self) -> bool:
+        """A library takes threads only from some size on, and a choice may serve its key past that size."""
+        if not self._default or self._largest_call == self._job.call:
+            return False
+        context = self._verifier.probe_context.about(self._default, case=CaseId(self._largest_call, is_resized=True))
+        try:
+            await self._session.run(context, Bench.verify, self._default)  # which builds what it launches there
+            return await self._session.run(context, Bench.first_to_use_threads, [self._default]) is not None
+        except (Failure, Unsolved):
+            return False
 
     def _is_default(self, placed: Placed) -> bool:
         return placed.variant == self._job.first_default and not self._info.is_voted

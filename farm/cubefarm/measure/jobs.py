@@ -38,7 +38,7 @@ class TrialsJob(NamedTuple):
     stand_ins: tuple[Variant, ...] = ()  # where the set has no reference, the first that accepts the call is one
     run_seconds: float | None = None  # of the default variant; the limit for a run follows from it
     leader: Outcome | None = None  # the fastest so far. If it fails too, suspect the device
-    may_estimate: bool = False  # a config that loses clearly on a scaled-down call need not run on this one
+    estimable: tuple[Variant, ...] = ()  # these need not run on the call, if they lose clearly on a scaled-down one
     traps: tuple[tuple[str, Check], ...] = ()  # checks that a tunable has failed, which its other configs meet early
     uncompared: tuple[int, ...] = ()
     has_metrics: bool = False

@@ -13,7 +13,7 @@ from cubefarm.measure.smaller import scaled_down
 from cubefarm.store.outcomes import Outcome, Status
 
 # Caches and tails weigh otherwise on the smaller call, so the margin is wide.
-_CLEAR_LOSS = 1.5
+CLEAR_LOSS = 1.5
 _WORTHWHILE_SHARE = 0.2  # of the leader's time on the call itself
 
 
@@ -43,7 +43,7 @@ class Screening:
             self._leader_seconds[slot] = seconds
         to_beat = self._leader_seconds[slot]
         seconds = await self._seconds(context, smaller, variant, to_beat)
-        if not seconds or (lag := seconds / to_beat) < _CLEAR_LOSS:
+        if not seconds or (lag := seconds / to_beat) < CLEAR_LOSS:
             return None
         message = f"estimated: on ({smaller.arguments}) it took {lag:.1f} times as long as {leader.variant}"
         return Outcome(*variant, Status.OK, lag * leader.seconds, message=message, is_estimate=True)

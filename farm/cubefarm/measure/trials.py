@@ -47,7 +47,7 @@ class Trials:
 
     async def _trial(self, job: TrialsJob, shared: RequestContext, variant: Variant, leader: Outcome | None) -> Outcome:
         context = shared.about(variant)
-        outcome = await self._screening.loss(context, variant, leader) if leader and job.may_estimate else None
+        outcome = await self._screening.loss(context, variant, leader) if leader and variant in job.estimable else None
         outcome = outcome or await self._measured(job, context, variant, leader.seconds if leader else None)
         return outcome._replace(cost=context.device_seconds, build_cost=context.build_seconds)
 

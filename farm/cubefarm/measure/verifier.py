@@ -63,8 +63,9 @@ class Verifier:
         if is_spared:
             return Evidence(plain, plain.binaries, ())
         binaries = dict(plain.binaries)
-        for check in list(self._checks):
-            binaries |= await self._passed(check, variant, plain.known_error)
+        for check in self._checks:
+            if verified := await self._passed(check, variant, plain.known_error):
+                binaries |= verified.binaries
         alignments, launched = await self._alignments(variant, plain)
         return Evidence(plain, launched | binaries, alignments)
 
@@ -80,13 +81,13 @@ class Verifier:
             return None
         try:
             launched = [(await self._session.run(context, Bench.verify, variant)).binaries for context in contexts]
-            if not all(launched):
-                return None
-            # A kernel may take shared scratch space only for large calls.
-            plain = await self._session.run(self._context.about(variant), Bench.verify_in_threads, variant, 0.0)
         except (Failure, Unsolved):
             return None
-        if any(binaries.keys() != plain.binaries.keys() for binaries in launched):
+        if not all(launched):
+            return None
+        # A kernel may take shared scratch space only for large calls.
+        plain = await self._passed(Check(Bench.verify_in_threads, self._context.case), variant, 0.0)
+        if not plain or any(binaries.keys() != plain.binaries.keys() for binaries in launched):
             return None
         binaries = dict(plain.binaries)
         needs: list[tuple[int, ...]] = []
@@ -110,16 +111,16 @@ class Verifier:
             checks.append(Check(Bench.verify, case._replace(unset_output=place), when))
         return checks
 
-    async def _passed(self, check: Check, variant: Variant, known_error: float) -> Shipped:
+    async def _passed(self, check: Check, variant: Variant, known_error: float) -> Verified | None:
+        """None if the check does not apply."""
         try:
-            verified = await run_check(self._session, self.probe_context, check, variant, known_error)
+            return await run_check(self._session, self.probe_context, check, variant, known_error)
         except Failure:
             if await self._default_fails(check, known_error):  # then no working application makes such a call
-                self._checks.remove(check)
-                return {}
+                self._checks = [other for other in self._checks if other != check]
+                return None
             self.traps.append((variant.tunable, check))
             raise
-        return verified.binaries if verified else {}
 
     async def _default_fails(self, check: Check, known_error: float) -> bool:
         if not self._default:

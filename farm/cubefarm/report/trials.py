@@ -18,7 +18,8 @@ class Trial(NamedTuple):
 def timed_trials(outcomes: Sequence[Outcome], room: int) -> list[Trial]:
     """In order. Where there are too many: the fastest, those that set a record, and an even sample by rank."""
     spent = accumulate(outcome.cost + outcome.build_cost for outcome in outcomes)
-    trials = [Trial(o.seconds, by_then, o) for o, by_then in zip(outcomes, spent, strict=True) if o.seconds]
+    pairs = zip(outcomes, spent, strict=True)
+    trials = [Trial(each.seconds, by_then, each) for each, by_then in pairs if each.seconds and not each.is_estimate]
     if len(trials) <= room:
         return trials
     times = [trial.seconds for trial in trials]

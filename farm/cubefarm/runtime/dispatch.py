@@ -5,7 +5,7 @@ from subprocess import SubprocessError
 from typing import Any, Protocol
 
 from cubefarm.backends.arrays import library_for
-from cubefarm.backends.arrays.dense_results import is_dense, made_dense, with_dense_results
+from cubefarm.backends.arrays.dense_results import made_dense, with_dense_results
 from cubefarm.backends.arrays.describe import strided_arrays
 from cubefarm.backends.arrays.memory import copied, spec_of
 from cubefarm.declare.binding import Respelling
@@ -37,6 +37,7 @@ class _Step:
     def __init__(self, op: Declaration, live: LiveCall, candidate: Candidate, args: tuple, kwargs: dict) -> None:
         self.candidate = candidate
         self.is_default = candidate.source is Source.DEFAULT or op.is_default(candidate.variant, live.backend.kind)
+        self.needs_dense_results = candidate.dense_results and not self.is_default
         self.has_run = False
         self.has_refused = False
         self._respell = None if self.is_default else live.respell  # a default is called as with no cache
@@ -44,11 +45,11 @@ class _Step:
         self.run = self._wrapped(self._function)
         self.guard = None if self.is_default else guard_of(candidate, live, args, kwargs)
 
-    def settle(self) -> None:
-        """After its first run, calls go straight to its plan."""
+    def settle(self, is_known_dense: bool) -> None:
+        """After its first run, calls go straight to its plan, and then to a copy if its result needs one."""
+        run = self._wrapped(self._function.run if isinstance(self._function, Planned) else self._function)
+        self.run = with_dense_results(run) if self.needs_dense_results and not is_known_dense else run
         self.has_run = True
-        if isinstance(self._function, Planned):
-            self.run = self._wrapped(self._function.run)
 
     def refuse_from_now_on(self, reason: str) -> None:
         self.has_run = True
@@ -156,7 +157,7 @@ class Dispatch:
         try:
             result = step.run(*args, **kwargs)
         except Unsupported:
-            step.settle()
+            step.settle(is_known_dense=False)
             raise
         except Exception as error:
             if step.excuses_failure(args, kwargs) and not isinstance(error, _BUILD_ERRORS):
@@ -167,11 +168,9 @@ class Dispatch:
             for array, before in zip(updated, saved, strict=False):
                 library_for(array).assign(array, before)
             raise _Recovered(error) from None
-        step.settle()
-        if step.candidate.dense_results and not step.is_default and not is_dense(result):
-            step.run = with_dense_results(step.run)
-            return made_dense(result)
-        return result
+        served = made_dense(result) if step.needs_dense_results else result
+        step.settle(is_known_dense=served is result)
+        return served
 
 
 class _Recovered(Exception):

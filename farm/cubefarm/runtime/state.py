@@ -38,6 +38,7 @@ class ServedSet(Declaration):
         _sets.add(weakref.ref(self, _sets.discard))
         if _loaded:
             _loaded.forget_index(self)
+            _loaded.forget_tuning(self)
 
 
 class LoadedCache:
@@ -70,6 +71,11 @@ class LoadedCache:
     def forget_index(self, op: Declaration) -> None:
         self._predictors.pop(op, None)
         self._indexes.pop(op, None)
+
+    def forget_tuning(self, op: Declaration) -> None:
+        """What was tuned on a miss has no fingerprints, and so ends with the tunables that it describes."""
+        if self.tuned_here.pop(op, None):
+            self.tuning_attempts.clear()
 
     def shipped(self, program: str) -> Binary | None:
         if program not in self._binaries:

@@ -54,7 +54,7 @@ class Entry(NamedTuple):
     searched: bool = True  # false if the search was cut short
     doubtful: bool = False  # noise left the final's figures unclear
     libraries: dict[str, str] = {}  # noqa: RUF012  (the versions of NumPy and the like that it was measured with)
-    dense_results: bool = False  # the reference's are contiguous, so a choice's are made so
+    dense_results: bool = False  # an untuned call's are contiguous, so a choice's are made so
 
     @property
     def op(self) -> str:

@@ -21,6 +21,7 @@ from cubefarm.measure.jobs import (
     VoteJob,
 )
 from cubefarm.measure.sampling import FINAL_SECONDS
+from cubefarm.measure.screening import CLEAR_LOSS
 from cubefarm.measure.trials import BATCH_SECONDS
 from cubefarm.search import Exploration
 from cubefarm.store.entries import Entry
@@ -51,11 +52,12 @@ class CallSearch:
         self.result: CallResult | None = None
         self.standing = history.result(call) if challengers else None
         self._incumbent = history.incumbent(call)
-        self._untried = deque([*self._candidates.defaults, *filter(None, [self._incumbent]), *(challengers or ())])
+        self._entitled = [*self._candidates.defaults, *filter(None, [self._incumbent])]  # to a trial on the call itself
+        self._untried = deque([*self._entitled, *(challengers or ())])
         if self._options.retry and not challengers:
             self._try_again([outcome for outcome in self.outcomes.values() if outcome.has_failed])
-        if not challengers:  # the leader that they lost to may be gone, or this sweep may be exhaustive
-            self._try_again(self._estimates())
+        if not challengers:
+            self._try_again(self._open_estimates())
         self.best = self._to_beat = self._fastest()
         self._exploration: Exploration | None = None
         self._effort: Effort | None = None
@@ -155,7 +157,7 @@ class CallSearch:
         trapped = {tunable for tunable, _ in new}
         to_beat = seconds_of(self.default) if self.default else math.inf
         self._try_again([o for o in self.outcomes.values() if o.tunable in trapped and seconds_of(o) < to_beat])
-        self._try_again(self._estimates())
+        self._try_again(self._open_estimates())
         self._exploration = self._effort = None
         self.best = self._fastest()
 
@@ -176,13 +178,17 @@ class CallSearch:
     def _fastest(self) -> Outcome | None:
         return fastest(self.outcomes.values())
 
-    def _estimates(self) -> list[Outcome]:
-        return [outcome for outcome in self.outcomes.values() if outcome.is_estimate]
+    def _open_estimates(self) -> list[Outcome]:
+        """Those that settle nothing: the leader that they lost to is gone, or they must be timed after all."""
+        leader = fastest(outcome for outcome in self.outcomes.values() if not outcome.is_estimate)
+        clear_loss = CLEAR_LOSS * seconds_of(leader) if leader and not self._options.exhaustive else math.inf
+        estimates = (outcome for outcome in self.outcomes.values() if outcome.is_estimate)
+        return [each for each in estimates if seconds_of(each) < clear_loss or each.variant in self._entitled]
 
     def _effort_so_far(self, unless_exhausted: Effort) -> Effort:
         if len(self.outcomes) < self._candidates.size:
             return unless_exhausted
-        return Effort.SETTLED if self._estimates() else Effort.EXHAUSTED
+        return Effort.SETTLED if any(outcome.is_estimate for outcome in self.outcomes.values()) else Effort.EXHAUSTED
 
     def _next_variants(self, width: int) -> list[Variant]:
         """The default goes alone, since its time sets the limit for the others."""
@@ -238,7 +244,7 @@ class CallSearch:
             stand_ins=self._candidates.stand_ins,
             run_seconds=self._run_seconds(),
             leader=self.best,
-            may_estimate=not self._options.exhaustive,
+            estimable=() if self._options.exhaustive else tuple(v for v in variants if v not in self._entitled),
             traps=tuple(self._traps),
             has_metrics=bool(self._candidates.op.metrics),
             uncompared=self._vote.uncompared if self._vote else (),

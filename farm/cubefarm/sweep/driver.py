@@ -141,7 +141,8 @@ class Driver:
         spent = time.monotonic() - (self.started or 0)
         if spent + queue.finals_seconds() >= budget:
             queue.run_out_of_time()
-        if (least := queue.least_seconds()) > _OVERRUN * max(budget, self._foretold_seconds):
+        whole_budget = self._plan.options.budget or budget  # this driver may have only a share
+        if (least := queue.least_seconds()) > _OVERRUN * max(whole_budget, self._foretold_seconds):
             self._foretold_seconds = least
             self.on_notice(
                 f"The sweep will overrun its budget: even with no search, it needs about {duration(math.ceil(least))} "

@@ -108,7 +108,8 @@ class _Lessons:
         """The final's times stand, since they are closer than the trials'. No variant counts as beating its winner."""
         outcomes = self._outcomes((entry.call, entry.device))
         self._note_failures(outcomes)
-        trials = {self._place(outcome.variant): outcome.seconds for outcome in outcomes if outcome.seconds}
+        measured = (outcome for outcome in outcomes if not outcome.is_estimate)
+        trials = {self._place(outcome.variant): outcome.seconds for outcome in measured if outcome.seconds}
         current = [c for c in entry.choices if c.fingerprint == self._candidates.fingerprints.get(c.tunable)]
         finals = {self._place(choice.variant): choice.seconds for choice in current}
         winner, best = next(iter(finals.items()))
