@@ -59,6 +59,14 @@ def test_small_spaces_and_exhaustive_searches_are_enumerated():
         assert exploration.promise() == 0
 
 
+def test_a_small_space_that_is_well_known_and_far_behind_is_left():
+    measures = {"fast": bowl, "slow": lambda config: 2 * bowl(config)}
+    priors = {name: [history, history] for name, history in explore(measures, SMALL)[1].items()}
+    histories = explore(measures, SMALL, priors)[1]
+    assert len(histories["fast"]) == len(SMALL) > 2 * len(histories["slow"])
+    assert best(histories["slow"]) == 2
+
+
 def test_a_warm_search_stops_sooner_unless_its_prior_misled():
     cold = explore({"t": bowl})[1]["t"]
     warm = explore({"t": bowl}, priors={"t": [cold]})[1]["t"]

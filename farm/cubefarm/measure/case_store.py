@@ -49,8 +49,9 @@ class CaseStore:
     def _make_room(self, new: CaseId) -> None:
         cases = self._cases
         while len(cases) >= _KEPT_CASES or sum(case.bytes for case in cases.values()) > self._kept_bytes:
-            if len(cases) == 1 and new.is_probe and new.call.bytes < _SMALL_SHARE * next(iter(cases)).call.bytes:
-                break  # the swept call is needed again after its probe, and is dear to solve
+            oldest = next(iter(cases)).call
+            if len(cases) == 1 and new.is_probe and new.call.bytes / _SMALL_SHARE < oldest.bytes < self._kept_bytes:
+                break  # the swept call is needed again after its small probe, and is dear to solve
             del cases[min(cases, key=lambda case_id: not case_id.is_probe)]
         calls = {new.call, *(case_id.call for case_id in cases)}
         self._bound = {use: function for use, function in self._bound.items() if use[0] in calls}

@@ -19,6 +19,7 @@ from cubefarm.store.outcomes import Outcome
 
 _FOR_THE_KEY = 3  # the most choices that serve a key
 _FALLBACK_BELOW = 0.005  # seconds of a run, above which a fallback is not worth verifying
+_FALLBACK_SHARE = 0.9  # of the default's time
 _OTHERS_REPEAT_SECONDS = 0.015
 _BEATEN_RATIO, _BEATEN_SECONDS = 1.25, 0.25
 _TOO_SHORT_FOR_THREADS, _LONG_ENOUGH_FOR_THREADS = 10e-6, 0.01
@@ -63,7 +64,7 @@ class _Final:
             return FinalDone(tuple(self._rejected), None, traps=tuple(self._verifier.traps), device_suspect=not works)
         winner = candidates[0]
         if self._session.is_isolated and not self._is_default(winner) and winner.timing.seconds < _FALLBACK_BELOW:
-            await self._first_verified(candidates[1:])
+            await self._first_verified(self._fallbacks(candidates[1:]))
         for_the_call = set(self._choices)
         if self._info.key is not None:
             await self._serve_key(candidates)
@@ -115,6 +116,14 @@ class _Final:
                     finalists.pop(failure.finalist), replace(failure, message=f"in the final, {failure.message}")
                 )
         return []
+
+    def _fallbacks(self, others: list[Placed]) -> list[Placed]:
+        """The default needs no probes, so it goes before those that are hardly faster."""
+        default = next(filter(self._is_default, others), None)
+        if not default:
+            return others
+        faster = [placed for placed in others if placed.timing.seconds < _FALLBACK_SHARE * default.timing.seconds]
+        return [*faster, default, *others]
 
     async def _first_verified(self, candidates: list[Placed]) -> bool:
         for placed in candidates:

@@ -129,6 +129,7 @@ def stress_tail(array: Array) -> None:
 
 
 def _patterned(normal: np.ndarray, dtype: str, pattern: Pattern | None) -> np.ndarray:
+    """In place, since a probe's time goes mostly into making its arrays."""
     precision = precision_of(dtype)
     room = precision.largest / 8  # so that every value stays finite
     shift = min(_SHIFT, 0.1 / precision.epsilon)  # no further than the type can tell the values apart
@@ -140,13 +141,18 @@ def _patterned(normal: np.ndarray, dtype: str, pattern: Pattern | None) -> np.nd
         case Pattern.SHIFTED:
             normal += shift
         case Pattern.NEGATIVE | Pattern.POSITIVE:  # far from zero, and so spread that last bits decide no order
-            sizes = max(shift, min(1, room)) * (1 + normal.clip(-_PEAK_OF_NORMAL, _PEAK_OF_NORMAL) / 16)
-            return sizes if pattern is Pattern.POSITIVE else -sizes
+            middle = max(shift, min(1, room)) * (1 if pattern is Pattern.POSITIVE else -1)
+            normal.clip(-_PEAK_OF_NORMAL, _PEAK_OF_NORMAL, out=normal)
+            normal *= middle / 16
+            normal += middle
         case Pattern.SMALL:
             normal *= _SMALL
         case Pattern.TIED:
             normal[: len(normal) // 4] = 0  # whole rows, as padding is
-            return np.rint(2 * normal).clip(-3, 3) / 2 + 0.0  # which leaves no negative zero
+            normal *= 2
+            np.rint(normal, out=normal).clip(-3, 3, out=normal)
+            normal /= 2
+            normal += 0.0  # which leaves no negative zero
     return normal
 
 

@@ -14,6 +14,7 @@ from cubefarm.space import Config
 
 SMALL = 16  # a space up to this size is enumerated
 MODEST, CHEAP_SECONDS = 32, 0.5  # so is the leader's of this size, in a cold search whose fresh trials are this quick
+OUTCLASSED_LAG, OUTCLASSED_AFTER = 1.3, 3  # but a warm one stops if it is this far behind after so many trials
 GUIDED_START = 32  # trials of an enumeration that look for a leader, against which the rest lose quickly
 
 PATIENCE = 1 / 80  # of a cold search, as a share of its space
@@ -66,6 +67,7 @@ class TunableSearch:
         self.best = math.inf
         self._cold_patience = patience * min(MAX_PATIENCE, max(MIN_PATIENCE, PATIENCE * len(search.space)))
         self.in_flight: dict[int, bool] = {}  # by row: whether it has to be built
+        self._exhaustive = exhaustive
         self._enumerated = exhaustive or len(search.space) <= SMALL
         self._built: dict[int, None] = {}
         self._built_seen = 0
@@ -122,7 +124,16 @@ class TunableSearch:
 
     def worthwhile(self, lead: float) -> bool:
         """The stopping rule. It takes the trials in flight to bring nothing, and so may change its mind."""
-        return self._enumerated or self._patient(lead) or self._may_glean(lead)
+        if self._enumerated:
+            return self._exhaustive or not self._is_outclassed(lead)
+        return self._patient(lead) or self._may_glean(lead)
+
+    def _is_outclassed(self, lead: float) -> bool:
+        """Related searches know its space well, and their winners are all far behind another tunable here."""
+        search = self.search
+        if not OUTCLASSED_LAG * lead < self.best < math.inf or len(search.times) < OUTCLASSED_AFTER:
+            return False
+        return search.prior.size >= 2 * len(search.space) and not search.any_left(search.prior.winners)
 
     def _may_glean(self, lead: float) -> bool:
         allowed = min(GLEANING * self._fresh / self._trial.value, MAX_GLEANED)
