@@ -19,9 +19,10 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
-os.environ.update(CUBEJIT_THREADS="1", OPENBLAS_NUM_THREADS="1")
+os.environ["OPENBLAS_THREAD_TIMEOUT"] = "20"  # else its idle threads spin under the next variant
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 import cubeops
 from cubefarm.backends import backend_named
@@ -74,7 +75,13 @@ def cubefarm(*arguments):
     return subprocess.run([sys.executable, "-m", "cubefarm", *arguments], capture_output=True, text=True)
 
 
+def on_one_thread():
+    os.environ.update(CUBEJIT_THREADS="1", OPENBLAS_NUM_THREADS="1")
+    threadpool_limits(1)
+
+
 def picks(runs):
+    on_one_thread()
     Path("calls.txt").write_text(f"cubeops.matmul({', '.join(f'f32{list(shape)}' for shape in SHAPES)})")
     sweep = ["sweep", "calls.txt", "--device", "cpu", "--out"]
     with busy_neighbour():
@@ -105,6 +112,7 @@ def picks(runs):
 
 
 def check(runs):
+    on_one_thread()
     Path("ops.py").write_text(OPS.replace("PASSES", "100"))
     Path("smooth.cpp").write_text(SOURCE)
     Path("calls.txt").write_text("".join(f"ops.smooth(f32[{size + 1}])\n" for size in SIZES))
@@ -156,14 +164,14 @@ def gains(runs):
 
 
 def quiet_gain(entry):
-    """Of its choice over the untuned call, by the wall clock."""
+    """Of its choice over the default, by the wall clock."""
     op, call, choice = getattr(cubeops, entry.op.partition(".")[2]), parse_call(entry.call), entry.choices[0]
     args, kwargs = GeneratedInputs(op, backend_named("cpu")).make(CaseId(call), 0)
-    functions = op, op.bound(choice.variant)
+    runs = [partial(op.bound(variant), *args, **kwargs) for variant in (op.defaults("cpu")[0], choice.variant)]
     host.thread_limit.set(entry.device.threads)
+    threadpool_limits(entry.device.threads)
     ratios, end = [], time.monotonic() + 0.3
     while len(ratios) < 5 or time.monotonic() < end:
-        runs = [partial(function, *args, **kwargs) for function in functions]
         default, chosen = (min(timeit.repeat(run, number=1, repeat=2)) for run in runs)
         ratios.append(default / chosen)
     return statistics.median(ratios)

@@ -2,7 +2,11 @@
 
 import itertools
 import random
+import subprocess
+import sys
+import time
 
+from cubefarm.backends.cpu.neighbours import NeighbourWatch
 from cubefarm.backends.cuda.clock import Reading, Retaker
 from cubefarm.measure import sampling
 
@@ -84,3 +88,15 @@ def test_a_variant_that_synchronises_is_not_retaken_for_ever():
     assert [retaker.sample() for _ in range(20)] == [1e-4] * 20
     assert len(holds) <= 40
     assert max(holds) <= 5e-4
+
+
+def test_a_busy_neighbour_is_seen():
+    spin = "print(flush=True)\nwhile True: pass"
+    with subprocess.Popen([sys.executable, "-c", spin], stdout=subprocess.PIPE) as busy:
+        try:
+            busy.stdout.readline()
+            watch = NeighbourWatch()
+            time.sleep(0.5)
+            assert watch.saw_one()
+        finally:
+            busy.kill()

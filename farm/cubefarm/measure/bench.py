@@ -13,6 +13,7 @@ from cubefarm.backends.arrays.dense_results import is_dense, with_dense_results
 from cubefarm.backends.arrays.describe import aliases_among
 from cubefarm.backends.arrays.memory import alignment_of, overlap, packed, unpacked
 from cubefarm.backends.base import Backend
+from cubefarm.backends.cpu.neighbours import NeighbourWatch
 from cubefarm.backends.device import Device
 from cubefarm.calls.layout import ArraySpec
 from cubefarm.calls.spec import Call, map_leaves
@@ -75,6 +76,11 @@ class Trial(NamedTuple):
     timing: Timing
     wall_seconds: float  # of a run that reports its own time; else 0
     resources: Resources | None = None
+
+
+class Ranked(NamedTuple):
+    places: list[tuple[int, Timing]]  # of the finalists, by index, best first
+    was_crowded: bool  # another process held up some of the device's threads, which favours some variants
 
 
 class Verified(NamedTuple):
@@ -193,7 +199,7 @@ class Bench:
 
     def rank(
         self, case_id: CaseId, variants: list[Variant], incumbent: int | None, expected: float, allowed: float
-    ) -> list[tuple[int, Timing]]:
+    ) -> Ranked:
         """The final: see `sampling.final`."""
         case = self._solved(case_id)
         functions = [self._cases.bound(case, variant) for variant in variants]
@@ -208,7 +214,9 @@ class Bench:
             return self._sample(functions[index], case, expected, next(placements))  # the same for all in a round
 
         samplers = [partial(sample, index, count()) for index in range(len(functions))]
-        return sampling.final(samplers, incumbent, expected, allowed)
+        watch = NeighbourWatch() if self.device.threads > 1 else None
+        places = sampling.final(samplers, incumbent, expected, allowed)
+        return Ranked(places, bool(watch and watch.saw_one()))
 
     def sample(self, case_id: CaseId, variant: Variant, expected: float) -> float:
         case = self._solved(case_id)

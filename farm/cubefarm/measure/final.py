@@ -25,6 +25,7 @@ _BEATEN_RATIO, _BEATEN_SECONDS = 1.25, 0.25
 _TOO_SHORT_FOR_THREADS, _LONG_ENOUGH_FOR_THREADS = 10e-6, 0.01
 # A final is unclear if the figure of the winner or the default is this wide, or this many times its trial's.
 _UNCLEAR_SPREAD, _UNCLEAR_RATIO, _UNCLEAR_FROM_SECONDS, _FINAL_ATTEMPTS = 0.3, 2.0, 20e-6, 3
+_CROWDING_RATIO = 3.0
 
 
 class Placed(NamedTuple):
@@ -46,6 +47,7 @@ class _Final:
         self._rejected: list[Outcome] = []
         self._choices: dict[str, StoredChoice | None] = {}  # by variant; None for one that was rejected
         self._written: set[int] = set()
+        self._was_crowded = False
         self._all_dense = True  # the choices' results
         self._binaries: dict[str, bytes] = {}
         self._notes: list[str] = []
@@ -78,6 +80,8 @@ class _Final:
         """And whether it is still unclear. Then the choice that the call had stands, unless it surely lost."""
         for _ in range(_FINAL_ATTEMPTS):
             ranking = await self._ranking()
+            if held := self._held_in_a_crowd(ranking):
+                return [held, *(placed for placed in ranking if placed is not held)], True
             reported = [placed for placed in ranking if placed is ranking[0] or placed.variant == self._default]
             if self._rejected or not any(map(self._is_unclear, reported)):
                 return ranking, False
@@ -87,6 +91,13 @@ class _Final:
         if best.seconds * (1 + best.spread) >= least_held:
             ranking = [held, *(placed for placed in ranking if placed is not held)]
         return ranking, True
+
+    def _held_in_a_crowd(self, ranking: list[Placed]) -> Placed | None:
+        """The choice that the call had, if it lost by no more than a neighbour on the device's cores could explain."""
+        held = next((placed for placed in ranking[1:] if placed.variant == self._job.incumbent), None)
+        if self._was_crowded and held and held.timing.seconds < _CROWDING_RATIO * ranking[0].timing.seconds:
+            return held
+        return None
 
     def _is_unclear(self, placed: Placed) -> bool:
         seconds, spread = placed.timing
@@ -109,8 +120,9 @@ class _Final:
             incumbent = finalists.index(job.incumbent) if job.incumbent in finalists else None
             context = self._context.about(*finalists)
             try:
-                places = await self._session.run(context, Bench.rank, finalists, incumbent, best, job.seconds)
-                return [Placed(finalists[index], timing) for index, timing in places] + beaten
+                ranked = await self._session.run(context, Bench.rank, finalists, incumbent, best, job.seconds)
+                self._was_crowded = ranked.was_crowded and self._session.is_isolated
+                return [Placed(finalists[index], timing) for index, timing in ranked.places] + beaten
             except Failure as failure:
                 self._reject(
                     finalists.pop(failure.finalist), replace(failure, message=f"in the final, {failure.message}")
