@@ -48,6 +48,7 @@ def test_each_smaller_call_keeps_one_large_size_and_the_remainders_of_the_others
     assert smaller_calls(parse_call("m.op(f32[3000, 3000], f32[3000, 100])")) == []
 
 
+@pytest.mark.slow
 def test_a_slow_variant_that_fails_on_negative_values_is_rejected_on_smaller_calls(project):
     project.write("row_max.cpp", ROW_MAX)
     project.write("ops.py", OPS)

@@ -162,6 +162,7 @@ def test_another_cubejit_makes_shipped_binaries_stale_and_a_sweep_replaces_them(
     project.cubefarm("check", "out/tune.msgpack")
 
 
+@pytest.mark.slow
 def test_a_winner_that_leaves_the_space_gives_way_to_the_next(project):
     write_project(project, SCALES[:1])
     project.sweep()
@@ -358,6 +359,7 @@ def test_an_edit_during_a_sweep_stops_it_before_anything_is_misfiled(project, he
     assert {outcome.status for _, outcome in project.outcomes()} == {"ok"}
 
 
+@pytest.mark.slow
 def test_a_sweep_resumes_after_a_full_disk(project):
     project.write("ops.py", SLOW)
     project.write("calls.txt", "".join(f"ops.op(f32[{n}])\n" for n in range(1, 9)) + "ops.op(f32[1000000, 1000000])")

@@ -108,6 +108,7 @@ def paused(x, pause):
 """
 
 
+@pytest.mark.slow
 def test_a_spent_budget_costs_few_runs_says_so_and_a_retry_finds_what_failed_before(project):
     project.write("ops.py", PAUSES)
     project.write("calls.txt", "ops.op(f32[10])\nops.op(f32[100])")
