@@ -83,7 +83,9 @@ def test_a_fused_sum_and_a_concatenation_are_tuned_by_the_farm(tmp_path, monkeyp
     monkeypatch.setenv("CUBEJIT_SIMULATE", "1")  # which a sweep must ignore
     monkeypatch.setenv("CUBEJIT_CACHE_DIR", str(tmp_path / "binaries"))
     calls = Path(__file__).parents[2] / "examples/sequences/sweep.txt"
-    cubefarm("sweep", calls, "--out", tmp_path, "--device", device, "--skip", "numpy_sum", "--skip", "numpy_concat")
+    skipped = "--skip", "numpy_sum", "--skip", "numpy_concat"
+    one_phase = ("--threads", "1") if device == "cpu" else ()
+    cubefarm("sweep", calls, "--out", tmp_path, "--device", device, *skipped, *one_phase)
     entries = json.loads(cubefarm("show", tmp_path / "tune.msgpack", "--json"))["entries"]
-    assert {entry["tunable"].partition("_in_")[0] for entry in entries} == {"concat", "sum"}
+    assert sorted(entry["tunable"].partition("_in_")[0] for entry in entries) == ["concat", "sum"]
     assert not any(path.name.startswith("simulator") for path in tmp_path.rglob("*"))
