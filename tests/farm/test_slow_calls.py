@@ -94,3 +94,29 @@ def test_a_config_that_loses_on_a_scaled_down_call_is_spared_its_long_run_unless
     assert estimate.config == {"pace": 0.6} and "(f32[648, 648])" in estimate.message
     project.sweep("--exhaustive")
     assert "0.6" in paces_run()
+
+
+STAGED = """
+import time
+from pathlib import Path
+import cubefarm as cf
+import cubejit as cj
+
+kernel = cj.Source(Path(__file__).with_name("pause.cpp"), "pause_for")
+op = cf.TunableSet("op", reference=lambda x: -x)
+
+@op.tunable(space=[{"before": 0, "inside": 300}, {"before": 500, "inside": 110}])
+def staged(x, before, inside):
+    time.sleep(before / 1000)
+    kernel.launch(inside)
+    return -x
+"""
+
+
+@pytest.mark.slow
+def test_work_before_a_launch_counts_in_a_long_run(project):
+    project.write("pause.cpp", "#include <unistd.h>\nvoid pause_for(int ms) { usleep(1000 * ms); }\n")
+    project.write("ops.py", STAGED)
+    project.write("calls.txt", "ops.op(f32[8])")
+    project.sweep()
+    assert project.entries()["ops.op(f32[8])"]["config"] == {"before": 0, "inside": 300}

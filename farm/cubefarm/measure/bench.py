@@ -39,6 +39,8 @@ from cubefarm.store.outcomes import Metrics
 from cubejit.program import Resources
 
 _LEAST_LOSING_RUN = 2e-3  # a shorter one's checked run says too little
+_MOST_OF_A_RUN = 0.95
+_LEAST_RUN = 20e-6  # that a checked run can show
 _LEAST_SECONDS = 1e-9
 
 Shipped = dict[str, tuple[str, bytes]]  # by the digest of each program: its binary's digest and stored form
@@ -188,14 +190,15 @@ class Bench:
             if checked.seconds > sampling.SLOW_RUN:
                 return Trial(Timing(first, 0.0), checked.seconds, resources)
             return Trial(sampling.trial(partial(self._sample, function, case), first, best), checked.seconds, resources)
+        seconds = checked.seconds
         if trace.loaded_at and self.backend.runs_on_cores and is_dense(checked.result):
-            # From its last new launch on, the checked run had nothing to warm up, and so can stand for a long one.
-            seconds = checked.seconds - (trace.loaded_at - start)
+            # From its last new launch on, the checked run had nothing to warm up. What came before may be real work.
+            seconds = max(seconds - (trace.loaded_at - start), _LEAST_RUN)
             has_lost = seconds > _LEAST_LOSING_RUN and sampling.is_clear_loser([seconds], best)
-            if has_lost or seconds > sampling.LONG_RUN:
+            if has_lost or seconds > max(sampling.SLOW_RUN, _MOST_OF_A_RUN * checked.seconds):
                 return Trial(Timing(seconds, 0.0), 0.0)
         case.operands.warm_up(self._limited(function))
-        return Trial(sampling.trial(partial(self._sample, function, case), checked.seconds, best), 0.0, resources)
+        return Trial(sampling.trial(partial(self._sample, function, case), seconds, best), 0.0, resources)
 
     def rank(
         self, case_id: CaseId, variants: list[Variant], incumbent: int | None, expected: float, allowed: float

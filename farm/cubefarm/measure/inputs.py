@@ -51,9 +51,8 @@ class InputSource(Protocol):
     def free_arrays(self, call: Call) -> list[ArraySpec]:
         """Those whose values a probe may choose."""
 
-    @property
-    def is_repeatable(self) -> bool:
-        """Whether equal arguments of `make` are sure to give equal values."""
+    def repeats(self, call: Call) -> bool:
+        """Whether `make` gives equal values each time."""
 
 
 class GeneratedInputs:
@@ -61,8 +60,8 @@ class GeneratedInputs:
 
     def __init__(self, op: Declaration, backend: Backend) -> None:
         self._op, self._backend = op, backend
-        self.is_repeatable = not op.inputs
-        self.free_places = lru_cache(maxsize=16)(self._free_places)
+        self._contents = lru_cache(maxsize=16)(self._contents_around_inputs)
+        self._repeats: dict[str, bool] = {}  # by form
 
     def make(self, case: CaseId, seed: int) -> Arguments:
         rng = np.random.default_rng(seed)
@@ -76,20 +75,31 @@ class GeneratedInputs:
     def free_arrays(self, call: Call) -> list[ArraySpec]:
         return [call.arrays()[place] for place in self.free_places(call)]
 
+    def free_places(self, call: Call) -> list[int]:
+        """An array that `inputs` changes or replaces has its values stated, and is spared."""
+        if not self._op.inputs:
+            return list(range(len(call.arrays())))
+        before, after = self._contents(call)
+        return [place for place, content in enumerate(before) if content in after]
+
+    def repeats(self, call: Call) -> bool:
+        """`inputs` may have random numbers of its own, so it must leave the arrays of this form alone."""
+        if self._op.inputs and call.form not in self._repeats:
+            before, after = self._contents(call)
+            self._repeats[call.form] = before == after
+        return self._repeats.get(call.form, True)
+
     def blank(self, call: Call) -> Arguments:
         """Arrays with no values, whose memory is not touched: enough for a key."""
         args, kwargs = self._made(call, lambda spec, library, kind: library.empty(len(spec.extent()), spec.dtype, kind))
         return self._op.binding.canonical(args, _without_hints(self._op, kwargs))
 
-    def _free_places(self, call: Call) -> list[int]:
-        """An array that `inputs` changes or replaces has its values stated, and is spared."""
-        if not self._op.inputs:
-            return list(range(len(call.arrays())))
+    def _contents_around_inputs(self, call: Call) -> tuple[list[bytes], list[bytes]]:
+        """The checksums of the arrays that `inputs` is given, and of those that it returns."""
         rng = np.random.default_rng(0)
         made = self._drawn(call, rng, None, ())
         before = list(map(checksum, strided_arrays(made)))
-        after = set(map(checksum, strided_arrays(self._through_inputs(made, rng))))
-        return [place for place, content in enumerate(before) if content in after]
+        return before, list(map(checksum, strided_arrays(self._through_inputs(made, rng))))
 
     def _drawn(self, call: Call, rng: np.random.Generator, pattern: Pattern | None, free: Collection[int]) -> Arguments:
         places = iter(range(len(call.arrays())))

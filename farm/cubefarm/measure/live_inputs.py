@@ -25,8 +25,6 @@ class LiveInputs:
     Integers of 32 bits or more keep their values too: they may be indices, and a wild one would end the application.
     """
 
-    is_repeatable = True
-
     def __init__(self, op: Declaration, backend: Backend, call: Call, arguments: Arguments) -> None:
         self._op, self._call, self._arguments = op, call, arguments
         self._arrays = strided_arrays(arguments)
@@ -50,6 +48,9 @@ class LiveInputs:
             return copies[-1] if is_array(leaf) else leaf
 
         return map_leaves(copy, self._arguments)
+
+    def repeats(self, call: Call) -> bool:
+        return True
 
     def free_arrays(self, call: Call) -> list[ArraySpec]:
         return [spec_of(self._arrays[place]) for place in self._free]

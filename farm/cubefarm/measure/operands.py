@@ -3,6 +3,7 @@
 import pickle
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from typing import Any, NamedTuple
 
 from cubefarm.backends.arrays import allocators, imported_libraries, is_array, library_for
@@ -21,7 +22,6 @@ from cubefarm.util.stopwatch import Stopwatch
 from cubejit.arrays import Array
 
 BIG_BYTES = 32 << 20  # an array past this size is made again when it must be restored, and not kept twice
-_POISON_BYTES_A_SECOND = 4e9
 
 
 class Wrong(Exception):
@@ -37,7 +37,7 @@ class Run(NamedTuple):
     """One guarded run."""
 
     result: Any
-    seconds: float  # a lower estimate
+    seconds: float  # less those of poisoning NumPy's arrays
     reported_seconds: float | None  # by `cf.report_time`
     changed_settings: set[str]  # of the process; they have been put back
     error: float = 0.0  # relative to the answer, where that was measured
@@ -84,23 +84,25 @@ class Operands:
         return Workload(function, self.args, self.kwargs, self.restore if self.writable else None)
 
     @contextmanager
-    def undone(self) -> Iterator[None]:
-        """Puts back whatever the block writes. The checksums must have been taken."""
+    def undone(self) -> Iterator[Callable[[], list[int]]]:
+        """Puts back whatever the block writes. The checksums must have been taken.
+
+        It gives `changed`, to which it then keeps: a block that asks must write no more.
+        """
         kept = {
             place: copied(span(array))
             for place, array in enumerate(self.arrays)
-            if spec_of(array).bytes <= BIG_BYTES or not self._source.is_repeatable
+            if spec_of(array).bytes <= BIG_BYTES or not self._source.repeats(self._case.call)
         }
+        changed = cache(self.changed)
         try:
-            yield
+            yield changed
         finally:
-            for place, raw in kept.items():
-                overwrite(self.arrays[place], raw)
-            if len(kept) < len(self.arrays) and (changed := self.changed()):
+            if not kept.keys() >= set(changed()):
                 made = self._made()
-                again = strided_arrays(made) + self._arrays_in_objects(made)
-                for place in changed:
-                    overwrite(self.arrays[place], span(again[place]))
+                kept = dict(enumerate(map(span, strided_arrays(made) + self._arrays_in_objects(made)))) | kept
+            for place in changed():
+                overwrite(self.arrays[place], kept[place])
 
     def warm_up(self, function: Callable) -> None:
         """Comes between a guarded run and a timed one."""
@@ -114,12 +116,12 @@ class Operands:
 
     def guarded(self, function: Callable) -> Run:
         guards = Guards(self._on_host, keeps_temporaries=True)
-        poisoned = guards.bytes_poisoned()
+        before = guards.poisoning_seconds()
         with state_kept() as changed, reported_times() as reports, guards.watching(), Stopwatch() as stopwatch:
             result = function(*self.args, **self.kwargs)
         if guards.damaged() or self._guards.damaged():
             raise Wrong("it writes outside an array", needs_restart=True)
-        poisoning = (guards.bytes_poisoned() - poisoned) / _POISON_BYTES_A_SECOND
+        poisoning = guards.poisoning_seconds() - before
         seconds = max(stopwatch.seconds - poisoning, stopwatch.seconds / 10)
         return Run(result, seconds, reports[-1] if reports else None, changed)
 

@@ -24,8 +24,6 @@ class RecordedInputs:
     scales or shifts the floats, all alike: what was sorted, symmetric or positive definite stays so.
     """
 
-    is_repeatable = True
-
     def __init__(self, op: Declaration, backend: Backend) -> None:
         self._op, self._backend = op, backend
         self._generated = GeneratedInputs(op, backend)
@@ -47,6 +45,9 @@ class RecordedInputs:
                 if not any(overlap(buffer, array) for array in fixed):
                     values.transform(buffer, 0.5 ** (case.draw % _DRAWS), case.pattern)
         return self._op.binding.canonical(replay.args, replay.kwargs)
+
+    def repeats(self, call: Call) -> bool:
+        return True
 
     def free_arrays(self, call: Call) -> list[ArraySpec]:
         return [call.arrays()[place] for place in self._free_places(call)]

@@ -13,9 +13,9 @@ import numpy as np
 _OUT_AFTER = {1: 1.6, 2: 1.2}
 _TRIAL_SAMPLES, _MAX_TRIAL_SAMPLES, _TRIAL_SECONDS = 3, 9, 2e-3
 _STILL_FALLING = 0.95
+_AGREEMENT = 1.04  # two runs this close need no third
 
 SLOW_RUN = 0.03  # noise is a small part of a run this long, so one sample will do for the search
-LONG_RUN = 0.1  # each further run this long is felt in a sweep's time
 
 TIE = 0.015
 _MIN_ROUNDS, _MAX_ROUNDS = 5, 200
@@ -40,10 +40,13 @@ def is_clear_loser(samples: Sequence[float], best: float | None) -> bool:
 
 
 def trial(sample: Callable[[float], float], expected: float, best: float | None) -> Timing:
-    """`sample` takes the time expected, and returns the time measured."""
+    """`sample` takes the time expected, and returns the time measured. `expected` is that of a first run."""
     samples = [sample(expected)]
     while len(samples) < _MAX_TRIAL_SAMPLES:
         if sum(samples) > (_TRIAL_SECONDS if len(samples) >= _TRIAL_SAMPLES else SLOW_RUN):
+            break
+        quicker, slower = sorted([expected, *samples][-2:])
+        if quicker > _TRIAL_SECONDS / 2 and slower < _AGREEMENT * quicker:
             break
         # After a compile, the caches take a few short runs to hold the inputs again.
         warming = sum(samples) < _TRIAL_SECONDS and (len(samples) == 1 or samples[-1] < _STILL_FALLING * samples[-2])

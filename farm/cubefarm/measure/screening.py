@@ -7,13 +7,13 @@ from cubefarm.declare.tunable import Variant
 from cubefarm.measure.bench import Bench
 from cubefarm.measure.failure import Failure
 from cubefarm.measure.inputs import CaseId
-from cubefarm.measure.sampling import LONG_RUN
 from cubefarm.measure.session import RequestContext, Session, Unsolved
 from cubefarm.measure.smaller import scaled_down
 from cubefarm.store.outcomes import Outcome, Status
 
 # Caches and tails weigh otherwise on the smaller call, so the margin is wide.
 CLEAR_LOSS = 1.5
+_LONG_RUN = 0.1  # each further run this long is felt in a sweep's time
 _WORTHWHILE_SHARE = 0.2  # of the leader's time on the call itself
 
 
@@ -29,7 +29,7 @@ class Screening:
         """Its outcome, with an estimated time. None if it must have a trial on the call itself."""
         assert leader.seconds
         # Another tunable may be another algorithm, which pays off only on large calls.
-        if leader.seconds < LONG_RUN or variant.tunable != leader.tunable or context.stand_ins:
+        if leader.seconds < _LONG_RUN or variant.tunable != leader.tunable or context.stand_ins:
             return None
         call = context.case.call
         if call in self._unsuitable or not (smaller := scaled_down(call)):

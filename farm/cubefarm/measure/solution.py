@@ -35,9 +35,9 @@ def solve(operands: Operands, reference: Callable, default: Callable | None) -> 
     A reference that returns its answer may treat the arguments as its own copies: the `default` variant tells.
     """
     operands.take_checksums()
-    with operands.undone():
+    with operands.undone() as changed_places:
         run = operands.guarded(reference)
-        changed = {place: copied(operands.arrays[place]) for place in operands.changed()}
+        changed = {place: copied(operands.arrays[place]) for place in changed_places()}
         is_argument = any(run.result is operands.arrays[place] for place in changed)
         habits = habits_of(run, operands)
         result = map_leaves(copied, run.result)

@@ -2,6 +2,7 @@
 
 import math
 from enum import StrEnum
+from functools import cache
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from cubefarm.measure.tolerance import precision_of
 from cubejit.arrays import Array
 from cubejit.dtypes import numpy_dtype
 
-_BLOCK, _POOL = 32_749, 1 << 17
+_BLOCK, _POOL = 32_749, 1 << 19
 _INTEGER_RANGE = 100
 _LEAST_LINE, _TAIL, _TAIL_FACTOR = 3, 8, 1.3
 _LONG_AXIS, _LOUD = 100_000, 10
@@ -173,13 +174,18 @@ def _integers(count: int, dtype: str, rng: np.random.Generator, pattern: Pattern
 
 
 def _normal(count: int, precision: type, rng: np.random.Generator) -> np.ndarray:
-    if count <= 2 * _POOL:
+    if count <= 2 * _BLOCK:
         return rng.standard_normal(count, precision)
     # Ten times quicker than drawing them all. Each block has its own scale, so that values do not repeat.
-    pool: np.ndarray = rng.standard_normal(_POOL, precision)
+    pool = _pool(precision)
     values: np.ndarray = np.empty(count, precision)
     for number, start in enumerate(range(0, count, _BLOCK)):
         block, offset = values[start : start + _BLOCK], rng.integers(_POOL - _BLOCK)
         scale = rng.uniform(0.95, 1.05)
         np.multiply(pool[offset : offset + len(block)], -scale if number % 2 else scale, out=block)
     return values
+
+
+@cache
+def _pool(precision: type) -> np.ndarray:
+    return np.random.default_rng(0).standard_normal(_POOL, precision)

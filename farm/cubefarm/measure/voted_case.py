@@ -30,8 +30,6 @@ _TF32_TOLERANCE = 2**-8  # a GPU multiplies f32 matrices with 10 bits
 class _OneReplay:
     """The source of a case that is made once, and never varied."""
 
-    is_repeatable = False
-
     def __init__(self, kind: str) -> None:
         self._kind = kind
         self.buffers: list[Array] = []
@@ -40,6 +38,9 @@ class _OneReplay:
         name = str(case.call.values)
         args, kwargs, _, self.buffers = Values.holding(name).load(name, self._kind)
         return args, kwargs
+
+    def repeats(self, call: Call) -> bool:
+        return False
 
     def free_arrays(self, call: Call) -> list[ArraySpec]:
         return []

@@ -1,13 +1,19 @@
 // Two NumPy data allocators (NEP 49). Both decide where an array lies within a page, since that can change a kernel's
 // time by a tenth. The guarding one also poisons new arrays, and keeps a guard band on each side of them.
 typedef __SIZE_TYPE__ size_t;
-extern "C" { void *malloc(size_t), *calloc(size_t, size_t), free(void*); int madvise(void*, size_t, int); }
+struct Time { long seconds, nanoseconds; };
+extern "C" {
+void *malloc(size_t), *calloc(size_t, size_t), free(void*);
+size_t malloc_usable_size(void*);
+int madvise(void*, size_t, int), clock_gettime(int, Time*);
+}
 
 namespace {
 constexpr size_t PAGE = 4096, LINE = 64, GUARD = 4096;
 // As NumPy's own large arrays lie: 16 bytes into a cache line, and on huge pages.
 constexpr size_t INTO_LINE = 16, HUGE_FROM = 4 << 20;
-constexpr int MADV_DONTNEED = 4, MADV_HUGEPAGE = 14;
+constexpr int MADV_DONTNEED = 4, MADV_HUGEPAGE = 14, CLOCK_THREAD_CPUTIME_ID = 3;
+constexpr size_t MOST_SPARES = 16, MOST_SPARE_BYTES = 384 << 20, MOST_OVERSIZE = 3, TIMED_FROM = 64 << 10;
 
 struct alignas(16) Block {
     void* allocation;
@@ -17,7 +23,10 @@ struct alignas(16) Block {
 };
 Block live = {nullptr, 0, &live, &live, 0};
 bool busy, freed_damaged;
-size_t poisoned, serial, placement;
+size_t poisoning_nanoseconds, serial, placement;
+// Large allocations that guarded arrays have left, oldest first. New pages can cost more than all else in a check.
+void* spares[MOST_SPARES];
+size_t spare_count, spare_bytes;
 
 struct Lock {
     Lock() { while (__atomic_test_and_set(&busy, __ATOMIC_ACQUIRE)) {} }
@@ -41,16 +50,51 @@ bool damaged(Block* block) {
     return !whole;
 }
 
+void* take_spare(size_t place) {
+    void* spare = spares[place];
+    __builtin_memmove(spares + place, spares + place + 1, (--spare_count - place) * sizeof(void*));
+    spare_bytes -= malloc_usable_size(spare);
+    return spare;
+}
+
+void add_spare(void* allocation) {
+    if (spare_count == MOST_SPARES) free(take_spare(0));
+    spares[spare_count++] = allocation;
+    spare_bytes += malloc_usable_size(allocation);
+    while (spare_bytes > MOST_SPARE_BYTES) free(take_spare(0));
+}
+
+// If none fits, as many bytes of them are freed, so that they never raise the peak of guarded memory.
+void* fitting_spare(size_t bytes) {
+    Lock lock;
+    size_t best = spare_count, least = MOST_OVERSIZE * bytes;
+    for (size_t place = 0; place < spare_count; place++) {
+        size_t room = malloc_usable_size(spares[place]);
+        if (bytes <= room && room <= least) best = place, least = room;
+    }
+    if (best < spare_count) return take_spare(best);
+    for (size_t before = spare_bytes; spare_count && before - spare_bytes < bytes;) free(take_spare(0));
+    return nullptr;
+}
+
+size_t nanoseconds() {
+    Time time;
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
+    return time.seconds * 1000000000 + time.nanoseconds;
+}
+
 void* allocate(size_t size, bool zeroed, size_t guard) {
     size_t period = size < PAGE ? LINE : PAGE, total = period + sizeof(Block) + size + 2 * guard;
-    void* allocation = zeroed && !guard ? calloc(1, total) : malloc(total);
+    size_t start = guard && size >= TIMED_FROM ? nanoseconds() : 0;
+    void* spare = guard && size >= HUGE_FROM ? fitting_spare(total) : nullptr;
+    void* allocation = spare ? spare : zeroed && !guard ? calloc(1, total) : malloc(total);
     if (!allocation) return nullptr;
     placement = placement * 6364136223846793005 + 1;
     unsigned char* data = data_of((Block*)allocation, guard);
     data += ((placement >> 40) * LINE + INTO_LINE - (size_t)data) % period;
     Block* block = block_of(data, guard);
     block->allocation = allocation, block->size = size;
-    if (size >= HUGE_FROM) {
+    if (size >= HUGE_FROM && !spare) {
         void* pages = (void*)(((size_t)data / PAGE + 1) * PAGE);
         if (guard) madvise(pages, size - 2 * PAGE, MADV_DONTNEED);  // or used memory would keep its small pages
         madvise(pages, size - 2 * PAGE, MADV_HUGEPAGE);
@@ -62,8 +106,8 @@ void* allocate(size_t size, bool zeroed, size_t guard) {
         // A read past the array finds a huge number. Its sign changes with the seed, so that a minimum shows it too.
         block->pattern = (placement % 2 ? 0xD0 : 0x50) + serial++ % 31;
         live.next = live.next->previous = block;
-        poisoned += size;
         paint_guards(block);
+        if (start) poisoning_nanoseconds += nanoseconds() - start;
     }
     return data;
 }
@@ -80,6 +124,7 @@ void on_free(size_t guard, void* data, size_t) {
         freed_damaged |= damaged(block);
         block->previous->next = block->next;
         block->next->previous = block->previous;
+        if (block->size >= HUGE_FROM) return add_spare(block->allocation);
     }
     free(block->allocation);
 }
@@ -101,12 +146,12 @@ struct Handler {
 } handlers[] = {{"cubefarm", 1, 0}, {"cubefarm guarding", 1, GUARD}};
 }  // namespace
 
-enum Request { HANDLER, SEED_PLACEMENT, ANY_DAMAGED, BYTES_POISONED };
+enum Request { HANDLER, SEED_PLACEMENT, ANY_DAMAGED, POISONING_NANOSECONDS };
 
 size_t ask(int request, size_t value) {
     if (request == HANDLER) return (size_t)&handlers[value];
     if (request == SEED_PLACEMENT) return placement = value;
-    if (request == BYTES_POISONED) return poisoned;
+    if (request == POISONING_NANOSECONDS) return poisoning_nanoseconds;
     Lock lock;
     bool found = freed_damaged;
     freed_damaged = false;

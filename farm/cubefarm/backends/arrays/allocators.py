@@ -10,7 +10,7 @@ from functools import cache
 from cubejit import Source, observing
 
 _SET_HANDLER = 304  # PyDataMem_SetHandler, in the table of NumPy's C API
-_HANDLER, _SEED_PLACEMENT, _ANY_DAMAGED, _BYTES_POISONED = range(4)
+_HANDLER, _SEED_PLACEMENT, _ANY_DAMAGED, _POISONING_NANOSECONDS = range(4)
 _HANDLER_NAME = b"mem_handler"
 
 _source = Source("allocators.cpp", "ask", ["-O1"])
@@ -41,8 +41,8 @@ def any_damaged() -> bool:
     return _ask(_ANY_DAMAGED) > 0
 
 
-def bytes_poisoned() -> int:
-    return _ask(_BYTES_POISONED)
+def poisoning_seconds() -> float:
+    return _ask(_POISONING_NANOSECONDS) * 1e-9
 
 
 def _ask(request: int, value: int = 0) -> int:

@@ -51,6 +51,6 @@ class Guards:
                 return True
         return self._on_host and allocators.any_damaged()
 
-    def bytes_poisoned(self) -> int:
-        """So far, in NumPy arrays of this process."""
-        return allocators.bytes_poisoned() if self._on_host else 0
+    def poisoning_seconds(self) -> float:
+        """So far, of NumPy arrays in this process."""
+        return allocators.poisoning_seconds() if self._on_host else 0.0
