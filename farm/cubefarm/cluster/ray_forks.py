@@ -20,7 +20,9 @@ from typing import Self
 import psutil
 
 from cubefarm.errors import BadInput
+from cubefarm.util.deferred import deferred_imports
 
+UNUSED_BY_RAY = ("requests", "yaml", "wcwidth", "filelock")  # when it is embedded; they take 40% of its import
 _PRELOADED = ("ray._private.workers.default_worker", "ray.dag", "cubefarm.cluster.actors")
 _WORKER_SCRIPT = "default_worker.py"
 _SCRIPT = 'echo $$ >/proc/{server}/fd/0 || exec "$@"; kill -STOP $$'
@@ -74,7 +76,7 @@ def kill_with_descendants(pid: int) -> None:
 def serve() -> None:
     sys.modules["pydantic"] = None  # type: ignore[assignment]  # each worker would import it, in 0.2 s, for nothing
     for module in _PRELOADED:
-        with suppress(ModuleNotFoundError):
+        with suppress(ModuleNotFoundError), deferred_imports(*UNUSED_BY_RAY):
             importlib.import_module(module)
     gc.freeze()
     gc.enable()

@@ -16,12 +16,14 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import psutil
 
-from cubefarm.cluster.ray_forks import WorkerForks, kill_with_descendants
+from cubefarm.cluster.ray_forks import UNUSED_BY_RAY, WorkerForks, kill_with_descendants
 from cubefarm.errors import BadInput
+from cubefarm.util.deferred import deferred_imports
 
 QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -49,7 +51,7 @@ _PORT_FLAGS = ("metrics_agent_port", "metrics_export_port", "dashboard_agent_lis
 _AGENT_PORTS = {f"--{flag}": "1" for flag in _PORT_FLAGS} | {"--undefok": ",".join(_PORT_FLAGS)}
 _WORKER_COMMAND = "--python_worker_command"
 _OLDEST, _NEWEST_TESTED = (2, 52), (2, 61)
-_POLL_SECONDS, _START_SECONDS = 0.003, 30.0
+_POLL_SECONDS, _GRACE_SECONDS, _START_SECONDS = 0.003, 0.1, 30.0
 
 
 @cache
@@ -66,7 +68,8 @@ def closed_ray() -> Any:
     """The ray module, set so that whatever it starts is closed. Raises BadInput if this Ray cannot be."""
     close_environment()
     was_imported = "ray" in sys.modules
-    import ray
+    with deferred_imports(*UNUSED_BY_RAY):
+        import ray
 
     if was_imported:  # as by a user's module; it has read the old environment
         _required("_raylet:Config.initialize", "to read its settings again")("")
@@ -82,6 +85,7 @@ def closed_ray() -> Any:
     _try_patch("_private.node:Node.start_log_monitor", lambda original: _nothing)
     _try_patch("util.serialization_addons:apply", lambda original: _nothing)  # it imports pydantic, in 0.2 s
     _try_patch("_private.node:Node.start_ray_processes", _awaiting_raylet)
+    _try_patch("_private.node:time", lambda module: SimpleNamespace(**vars(module) | {"sleep": _sleep_unless_brief}))
     return ray
 
 
@@ -131,6 +135,11 @@ def _awaiting_raylet(start: Callable[[Any], None]) -> Callable[[Any], None]:
             Servers.started[-1].wait_until(node.get_gcs_client().get_all_node_info)
 
     return start_and_wait
+
+
+def _sleep_unless_brief(seconds: float) -> None:
+    """Ray gives a raylet 0.1 s to register, though we have seen it do so."""
+    time.sleep(seconds if seconds > _GRACE_SECONDS else _POLL_SECONDS)
 
 
 class _Server(subprocess.Popen):

@@ -13,7 +13,6 @@ from cubefarm.search.trials import as_time
 from cubefarm.space import Config
 
 SMALL = 16  # a space up to this size is enumerated
-MODEST, CHEAP_SECONDS = 32, 0.5  # so is the leader's of this size, in a cold search whose fresh trials are this quick
 OUTCLASSED_LAG, OUTCLASSED_AFTER = 1.3, 3  # but a warm one stops if it is this far behind after so many trials
 GUIDED_START = 32  # trials of an enumeration that look for a leader, against which the rest lose quickly
 
@@ -145,9 +144,6 @@ class TunableSearch:
             return False
         if max(self.search.prior.size, len(self.search.space) - self.search.left) < FAIR_CHANCE:
             return True
-        is_cheap = len(self.search.space) <= MODEST and self._fresh < CHEAP_SECONDS
-        if is_cheap and not self.search.prior.size and self._lag(lead) <= GLEANING_LAG:
-            return True  # so few trials teach a model too little to skip any
         return self._spent() < max(LAST_CHANCE, self._patience() / self._lag(lead))
 
     def promise(self, lead: float) -> float:

@@ -30,6 +30,7 @@ from cubefarm.sweep import faults
 from cubefarm.sweep.history import SetHistory
 
 _MAX_BATCH = 64
+_WORTH_A_JOB = 0.02  # a trial this long goes alone, since each outcome improves the next proposal
 _CLEARLY = 0.95
 _ALL_FINALS_SECONDS = 0.7  # of a set: with few calls, each can afford a closer look
 _PATIENCE_WHEN_COMPILING_AHEAD = 1.4  # a compile then costs the device nothing
@@ -203,7 +204,7 @@ class CallSearch:
         if self._stands() or (not self._exploration and self.in_flight):  # it would propose the defaults that are out
             return []
         search = self._search(_PATIENCE_WHEN_COMPILING_AHEAD if width else 1.0)
-        few = min(count, max(width, 2) * 2)
+        few = min(count, max(width, 2) * 2) if width or self._trial_seconds < _WORTH_A_JOB else 1
         proposals = search.ask(count if self._options.exhaustive else few)
         if not proposals and self._options.budget is not None:
             self._has_settled |= not self.in_flight
