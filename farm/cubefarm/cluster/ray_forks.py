@@ -22,8 +22,9 @@ import psutil
 from cubefarm.errors import BadInput
 from cubefarm.util.deferred import deferred_imports
 
-UNUSED_BY_RAY = ("requests", "yaml", "wcwidth", "filelock")  # when it is embedded; they take 40% of its import
-_PRELOADED = ("ray._private.workers.default_worker", "ray.dag", "cubefarm.cluster.actors")
+_UNUSED_BY_RAY = ("requests", "yaml", "wcwidth", "filelock")  # when it is embedded; they take 40% of its import
+_IMPORTED_LATE = ("ray._common.usage.usage_lib", "ray.dag")  # by Ray, as it starts
+_PRELOADED = ("ray._private.workers.default_worker", "multiprocessing.forkserver", "cubefarm.cluster.actors")
 _WORKER_SCRIPT = "default_worker.py"
 _SCRIPT = 'echo $$ >/proc/{server}/fd/0 || exec "$@"; kill -STOP $$'
 
@@ -73,11 +74,18 @@ def kill_with_descendants(pid: int) -> None:
                 process.kill()
 
 
+def import_ray(*more: str) -> None:
+    """And these modules too, where they exist."""
+    with deferred_imports(*_UNUSED_BY_RAY):
+        importlib.import_module("ray")
+        for module in (*_IMPORTED_LATE, *more):
+            with suppress(ModuleNotFoundError):
+                importlib.import_module(module)
+
+
 def serve() -> None:
     sys.modules["pydantic"] = None  # type: ignore[assignment]  # each worker would import it, in 0.2 s, for nothing
-    for module in _PRELOADED:
-        with suppress(ModuleNotFoundError), deferred_imports(*UNUSED_BY_RAY):
-            importlib.import_module(module)
+    import_ray(*_PRELOADED)
     gc.freeze()
     gc.enable()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # so that ended workers need no reaping

@@ -21,9 +21,8 @@ from typing import Any
 
 import psutil
 
-from cubefarm.cluster.ray_forks import UNUSED_BY_RAY, WorkerForks, kill_with_descendants
+from cubefarm.cluster.ray_forks import WorkerForks, import_ray, kill_with_descendants
 from cubefarm.errors import BadInput
-from cubefarm.util.deferred import deferred_imports
 
 QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -68,9 +67,7 @@ def closed_ray() -> Any:
     """The ray module, set so that whatever it starts is closed. Raises BadInput if this Ray cannot be."""
     close_environment()
     was_imported = "ray" in sys.modules
-    with deferred_imports(*UNUSED_BY_RAY):
-        import ray
-
+    import_ray()
     if was_imported:  # as by a user's module; it has read the old environment
         _required("_raylet:Config.initialize", "to read its settings again")("")
         _required("_raylet:AuthenticationTokenLoader", "to take a new token").instance().reset_cache()
@@ -86,7 +83,8 @@ def closed_ray() -> Any:
     _try_patch("util.serialization_addons:apply", lambda original: _nothing)  # it imports pydantic, in 0.2 s
     _try_patch("_private.node:Node.start_ray_processes", _awaiting_raylet)
     _try_patch("_private.node:time", lambda module: SimpleNamespace(**vars(module) | {"sleep": _sleep_unless_brief}))
-    return ray
+    _try_patch("_private.function_manager:dis", lambda module: SimpleNamespace(dis=_nothing))  # it hashes our actors
+    return sys.modules["ray"]
 
 
 def _nothing(*args: Any, **kwargs: Any) -> None:
