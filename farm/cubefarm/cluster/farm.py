@@ -11,6 +11,7 @@ from importlib.util import find_spec
 from threadpoolctl import threadpool_limits
 
 from cubefarm.backends import backend_named, preferred_backend
+from cubefarm.backends.arrays import allocators
 from cubefarm.backends.arrays.describe import ON_HOST
 from cubefarm.backends.base import Backend
 from cubefarm.backends.device import Device
@@ -120,7 +121,7 @@ class Farm(ExitStack):
         if self._address:
             self.enter_context(cluster_ray(self._address))
         elif self.backend.runs_on_cores:
-            self.enter_context(embedded_ray(cpus=len(os.sched_getaffinity(0)), gpus=0))
+            self.enter_context(embedded_ray(cpus=len(os.sched_getaffinity(0)), gpus=0, meanwhile=allocators.load))
         else:
             count = len(self._this_machine(1).devices)
             os.environ.update(self.backend.ray_environment())

@@ -5,7 +5,8 @@ import os
 import resource
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -26,8 +27,11 @@ _OPEN_FILES_A_WORKER = 4
 
 
 @contextmanager
-def embedded_ray(cpus: int, gpus: int) -> Iterator[None]:
-    """Raises BadInput if Ray cannot start, or would not be closed."""
+def embedded_ray(cpus: int, gpus: int, meanwhile: Callable[[], object] = lambda: None) -> Iterator[None]:
+    """Raises BadInput if Ray cannot start, or would not be closed.
+
+    `meanwhile` uses the core that is idle while Ray's servers start. Its errors are ignored.
+    """
     _require_limits(workers=gpus or cpus)
     ray_patches.close_environment()
     with scratch_folder(SOCKETS_FOLDER) as folder, WorkerForks(folder) as forks:
@@ -35,11 +39,12 @@ def embedded_ray(cpus: int, gpus: int) -> Iterator[None]:
         ray = closed_ray()
         if ray.is_initialized():
             raise BadInput("this process has started or joined a Ray already: sweep on that one, with --address auto")
-        with ray_patches.servers(forks) as servers:
+        with ray_patches.servers(forks) as servers, ThreadPoolExecutor(1) as idle_core:
             try:
+                idle_core.submit(meanwhile)
                 _start(ray, cpus, gpus, folder)
-                forks.wait_until_ready()
                 servers.require_loopback()
+                forks.wait_until_ready()
                 yield
             finally:
                 ray.shutdown()

@@ -3,6 +3,7 @@
 import asyncio
 from collections import Counter
 
+from cubefarm.calls.spec import Call
 from cubefarm.declare.tunable import Variant
 from cubefarm.measure.bench import Bench
 from cubefarm.measure.failure import Failure
@@ -23,10 +24,12 @@ class Trials:
     def __init__(self, session: Session, compiles_ahead: bool = False) -> None:
         self._session, self._compiles_ahead = session, compiles_ahead
         self._screening = Screening(session)
+        self._keys: dict[Call, str | None] = {}
         self._wrong_in_a_row: Counter[tuple[str, str]] = Counter()  # by call and tunable
 
     async def run(self, job: TrialsJob, context: RequestContext) -> TrialsDone:
-        key = (await self._session.run(context, Bench.info)).key
+        if job.call not in self._keys:
+            self._keys[job.call] = (await self._session.run(context, Bench.info)).key
         outcomes: list[Outcome] = []
 
         async def attempt(variant: Variant) -> None:
@@ -43,7 +46,7 @@ class Trials:
         if suspect and job.leader:
             unbeatable = job.leader._replace(seconds=1e-9)  # so that one run will do
             suspect = not (await self._trial(job, context, job.leader.variant, unbeatable)).seconds
-        return TrialsDone(tuple(outcomes), key, suspect)
+        return TrialsDone(tuple(outcomes), self._keys[job.call], suspect)
 
     async def _trial(self, job: TrialsJob, shared: RequestContext, variant: Variant, leader: Outcome | None) -> Outcome:
         context = shared.about(variant)

@@ -20,8 +20,10 @@ PATIENCE = 1 / 80  # of a cold search, as a share of its space
 MIN_PATIENCE = 9
 MAX_PATIENCE = 100
 WARM = 0.25  # the share of that patience which is left when related searches know the space
-SURPRISE = 0.7  # beating all their winners by this much, in log time, restores the whole patience
-PROGRESS = 0.02  # a gain in log time that renews the patience
+SURPRISE = 2.0  # beating all their winners by this much, in log time, restores the whole patience
+PROGRESS = 0.03  # a gain in log time that renews the patience
+# Once a third of a space is tried, the model knows it well. If its best guess then loses clearly, so will the rest.
+WELL_KNOWN, CLEAR_LAG, CLEAR_LOSS_WEIGHT = 1 / 3, 1.3, 3
 
 FAIR_CHANCE = 8  # trials for a tunable that related searches hardly know, however far behind it is
 LAST_CHANCE = 2  # the least patience, however far behind
@@ -32,7 +34,7 @@ MAX_FAILURES = 128  # in a row, however cheap
 
 # When its patience is spent, a lane near the lead still tries binaries that exist: a model can be far off for a call
 # unlike its neighbours, and a wrong belief is never corrected by the trials that it suggests.
-GLEANING = 0.75  # fresh trials' worth of time
+GLEANING = 0.35  # fresh trials' worth of time
 MAX_GLEANED = 48
 GLEANING_LAG = 1.3
 
@@ -110,7 +112,9 @@ class TunableSearch:
             self._trial.add(cost)
         if unbuilt or build_cost:
             self._build.add(build_cost)
-        self._stale += self._share(cost + build_cost) if cost or build_cost else 1
+        share = self._share(cost + build_cost) if cost or build_cost else 1
+        is_well_known = len(self.search.times) >= WELL_KNOWN * len(self.search.space)
+        self._stale += share * (CLEAR_LOSS_WEIGHT if is_well_known and time > CLEAR_LAG * self.best else 1)
         self.best = min(self.best, time)
         if _log_ratio(self._mark, time) > max(PROGRESS, CATCH_UP * _log_ratio(time, lead)):
             self._mark, self._stale = time, 0

@@ -26,6 +26,11 @@ def numpy_allocator(guarding: bool) -> Iterator[None]:
         set_handler(previous)
 
 
+def load() -> None:
+    """The first use on a machine compiles them."""
+    _ask(_ANY_DAMAGED)
+
+
 def place_as(seed: int) -> None:
     """The arrays made next lie, within their pages, as they did after the last call with this seed."""
     _ask(_SEED_PLACEMENT, seed * 0x9E3779B97F4A7C15 % 2**64)
