@@ -48,6 +48,9 @@ class CaseStore:
 
     def _make_room(self, new: CaseId) -> None:
         cases = self._cases
+        if not new.is_probe:  # the last call's final is over, and its memory is quicker to use again than new pages
+            for probe in [case_id for case_id in cases if case_id.is_probe and case_id.call != new.call]:
+                del cases[probe]
         while len(cases) >= _KEPT_CASES or sum(case.bytes for case in cases.values()) > self._kept_bytes:
             oldest = next(iter(cases)).call
             if len(cases) == 1 and new.is_probe and new.call.bytes / _SMALL_SHARE < oldest.bytes < self._kept_bytes:

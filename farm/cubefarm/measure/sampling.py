@@ -19,8 +19,8 @@ SLOW_RUN = 0.03  # noise is a small part of a run this long, so one sample will 
 
 TIE = 0.015
 _MIN_ROUNDS, _MAX_ROUNDS = 5, 200
-FINAL_SECONDS, _SLOW_FINAL_SECONDS, _TIMES_LONGER_IF_NOISY = 0.08, 1.5, 4
-_RESOLUTION, _NOISY_ABOVE = 0.003, 0.012  # standard errors
+FINAL_SECONDS, _SLOW_FINAL_SECONDS, _TIMES_LONGER_IF_NOISY = 0.04, 1.5, 4
+_RESOLUTION, _NOISY_ABOVE = 0.005, 0.012  # standard errors
 _NEGLIGIBLE_SECONDS = 10e-9
 _JUDGED_EACH_ROUND, _ROUNDS_A_JUDGEMENT = 8, 4  # judging costs more than a round of short runs
 

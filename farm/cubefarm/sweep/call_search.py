@@ -31,8 +31,8 @@ from cubefarm.sweep.history import SetHistory
 
 _MAX_BATCH = 64
 _WORTH_A_JOB = 0.02  # a trial this long goes alone, since each outcome improves the next proposal
-_CLEARLY = 0.95
-_ALL_FINALS_SECONDS = 0.7  # of a set: with few calls, each can afford a closer look
+_CLEARLY = 0.9
+_ALL_FINALS_SECONDS = 0.3  # of a set: with few calls, each can afford a closer look
 _PATIENCE_WHEN_COMPILING_AHEAD = 1.4  # a compile then costs the device nothing
 
 
