@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 from itertools import count
-from typing import NamedTuple
 
 from cubefarm.backends.arrays import allocators
 from cubefarm.backends.arrays.dense_results import is_dense, with_dense_results
@@ -15,7 +14,6 @@ from cubefarm.backends.arrays.memory import alignment_of, overlap, packed, unpac
 from cubefarm.backends.base import Backend
 from cubefarm.backends.cpu.neighbours import NeighbourWatch
 from cubefarm.backends.device import Device
-from cubefarm.calls.layout import ArraySpec
 from cubefarm.calls.spec import Call, map_leaves
 from cubefarm.compilers.builds import Builds, Trace
 from cubefarm.declare.declaration import Declaration
@@ -26,6 +24,7 @@ from cubefarm.declare.voted import VotedSet
 from cubefarm.measure import reuse, sampling
 from cubefarm.measure.case import Case
 from cubefarm.measure.case_store import CaseStore
+from cubefarm.measure.findings import CallInfo, Identity, Ranked, Sharing, Trial, Verified
 from cubefarm.measure.inputs import CaseId, GeneratedInputs, InputSource
 from cubefarm.measure.monitor import Monitor
 from cubefarm.measure.operands import Run
@@ -36,70 +35,15 @@ from cubefarm.measure.voted_case import VotedCase
 from cubefarm.store.cache import packed_binary
 from cubefarm.store.codec import LARGEST_NUMBER
 from cubefarm.store.outcomes import Metrics
-from cubejit.program import Resources
 
 _LEAST_LOSING_RUN = 2e-3  # a shorter one's checked run says too little
 _MOST_OF_A_RUN = 0.95
 _LEAST_RUN = 20e-6  # that a checked run can show
 _LEAST_SECONDS = 1e-9
 
-Shipped = dict[str, tuple[str, bytes]]  # by the digest of each program: its binary's digest and stored form
-
 
 class NotSolved(Exception):
     """A case's right answer must be made first: in a request of its own, so that no variant gets the blame."""
-
-
-class Identity(NamedTuple):
-    """A case as an application would see it, once `inputs` has had its say."""
-
-    call: Call
-    key: str | None
-
-
-class CallInfo(NamedTuple):
-    """What a swept call turns out to be, once its inputs and its answer exist."""
-
-    call: Call  # as an application passes it
-    key: str | None
-    device: Device
-    caches: str
-    reference_seconds: float  # of its first run
-    outputs: tuple[int, ...]  # the places of the arrays that the reference writes
-    free_arrays: list[ArraySpec]  # those whose values a probe may choose
-    aliases: tuple[tuple[int, int], ...]
-    has_overlap: bool
-    least_alignment: int  # that the set asks for, or that the device can be probed at
-    is_voted: bool  # then it gets no probes
-    dense_results: bool  # the reference's
-
-
-class Trial(NamedTuple):
-    timing: Timing
-    wall_seconds: float  # of a run that reports its own time; else 0
-    resources: Resources | None = None
-
-
-class Ranked(NamedTuple):
-    places: list[tuple[int, Timing]]  # of the finalists, by index, best first
-    was_crowded: bool  # another process held up some of the device's threads, which favours some variants
-
-
-class Verified(NamedTuple):
-    """What a variant did while it was found right."""
-
-    binaries: Shipped
-    written: frozenset[int] = frozenset()  # outputs and scratch space
-    alignments: tuple[int, ...] = ()  # of the arrays
-    known_error: float = 0.0  # that the set's own `compare` let through, relative to the answer
-    is_dense: bool = True  # its result
-
-
-class Sharing(NamedTuple):
-    """How two revisions' processes can share a device."""
-
-    has_luck: bool  # a process's times depend on where its memory lies, so many processes must be sampled
-    admits_one: bool  # the device refuses a second process
 
 
 class Bench:

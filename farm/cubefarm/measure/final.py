@@ -1,17 +1,16 @@
 """The final of a call: the leaders are ranked on one device, the best are verified, and an entry is made."""
 
 import time
-from dataclasses import replace
-from typing import NamedTuple
 
 from cubefarm.declare.tunable import Variant
-from cubefarm.measure.bench import Bench, CallInfo, Shipped
+from cubefarm.measure.bench import Bench
 from cubefarm.measure.failure import Failure
 from cubefarm.measure.finalists import seconds_of
+from cubefarm.measure.findings import CallInfo, Shipped
 from cubefarm.measure.inputs import CaseId
 from cubefarm.measure.jobs import FinalDone, FinalJob
 from cubefarm.measure.key_check import KeyCheck
-from cubefarm.measure.sampling import SLOW_RUN, Timing
+from cubefarm.measure.ranking import Placed, Ranker
 from cubefarm.measure.session import RequestContext, Session, Unsolved
 from cubefarm.measure.verifier import REPEAT_SECONDS, Verifier
 from cubefarm.store.entries import Entry, StoredChoice
@@ -21,16 +20,7 @@ _FOR_THE_KEY = 3  # the most choices that serve a key
 _FALLBACK_BELOW = 0.005  # seconds of a run, above which a fallback is not worth verifying
 _FALLBACK_SHARE = 0.9  # of the default's time
 _OTHERS_REPEAT_SECONDS = 0.015
-_BEATEN_RATIO, _BEATEN_SECONDS = 1.25, 0.25
 _TOO_SHORT_FOR_THREADS, _LONG_ENOUGH_FOR_THREADS = 10e-6, 0.01
-# A final is unclear if the figure of the winner or the default is this wide, or this many times its trial's.
-_UNCLEAR_SPREAD, _UNCLEAR_RATIO, _UNCLEAR_FROM_SECONDS, _FINAL_ATTEMPTS = 0.3, 2.0, 20e-6, 3
-_CROWDING_RATIO = 3.0
-
-
-class Placed(NamedTuple):
-    variant: Variant
-    timing: Timing
 
 
 async def run_final(session: Session, job: FinalJob, context: RequestContext) -> FinalDone:
@@ -42,12 +32,11 @@ class _Final:
 
     def __init__(self, session: Session, job: FinalJob, context: RequestContext, info: CallInfo) -> None:
         self._session, self._job, self._context, self._info = session, job, context, info
-        self._default = job.default.variant if job.default and job.default.seconds else None
+        self._default = job.working_default
         self._verifier = Verifier(session, context, info, job.first_default, self._default)
         self._rejected: list[Outcome] = []
         self._choices: dict[str, StoredChoice | None] = {}  # by variant; None for one that was rejected
         self._written: set[int] = set()
-        self._was_crowded = False
         self._all_dense = True  # the choices' results
         self._binaries: dict[str, bytes] = {}
         self._notes: list[str] = []
@@ -55,18 +44,17 @@ class _Final:
         self._largest_call = job.call  # of those that a choice passed on
 
     async def run(self) -> FinalDone:
-        ranking, doubtful = await self._clear_ranking()
-        reserves = [
-            Placed(outcome.variant, Timing(seconds_of(outcome), outcome.spread)) for outcome in self._job.reserves
-        ]
+        ranker = Ranker(self._session, self._job, self._context)
+        ranking, doubtful = await ranker.run()
+        self._rejected += ranker.rejected
+        reserves = list(map(Placed.by_trial, self._job.reserves))
         candidates = ranking[:1] + sorted(ranking[1:] + reserves, key=lambda placed: placed.timing)
-        leader_stands = not self._rejected and await self._choice(candidates[0])
-        if not leader_stands:
+        winner = None if self._rejected else await self._choice(candidates[0])
+        if not winner:
             works = await self._first_verified(candidates)
             return FinalDone(tuple(self._rejected), None, traps=tuple(self._verifier.traps), device_suspect=not works)
-        winner = candidates[0]
-        if self._session.is_isolated and not self._is_default(winner) and winner.timing.seconds < _FALLBACK_BELOW:
-            await self._first_verified(self._fallbacks(candidates[1:]))
+        if self._session.is_isolated and not winner.as_default and winner.seconds < _FALLBACK_BELOW:
+            await self._first_verified(self._fallbacks(winner, candidates[1:]))
         for_the_call = set(self._choices)
         if self._info.key is not None:
             await self._serve_key(candidates)
@@ -76,61 +64,10 @@ class _Final:
         binaries = {digest: self._binaries[digest] for choice in choices for digest in choice.binaries.values()}
         return FinalDone(tuple(self._rejected), entry, binaries, tuple(self._notes))
 
-    async def _clear_ranking(self) -> tuple[list[Placed], bool]:
-        """And whether it is still unclear. Then the choice that the call had stands, unless it surely lost."""
-        for _ in range(_FINAL_ATTEMPTS):
-            ranking = await self._ranking()
-            if held := self._held_in_a_crowd(ranking):
-                return [held, *(placed for placed in ranking if placed is not held)], True
-            reported = [placed for placed in ranking if placed is ranking[0] or placed.variant == self._default]
-            if self._rejected or not any(map(self._is_unclear, reported)):
-                return ranking, False
-        held = next((placed for placed in ranking if placed.variant == self._job.incumbent), ranking[0])
-        best = ranking[0].timing
-        least_held = min(held.timing.seconds * (1 - held.timing.spread), self._trial_seconds(held))
-        if best.seconds * (1 + best.spread) >= least_held:
-            ranking = [held, *(placed for placed in ranking if placed is not held)]
-        return ranking, True
-
-    def _held_in_a_crowd(self, ranking: list[Placed]) -> Placed | None:
-        """The choice that the call had, if it lost by no more than a neighbour on the device's cores could explain."""
-        held = next((placed for placed in ranking[1:] if placed.variant == self._job.incumbent), None)
-        if self._was_crowded and held and held.timing.seconds < _CROWDING_RATIO * ranking[0].timing.seconds:
-            return held
-        return None
-
-    def _is_unclear(self, placed: Placed) -> bool:
-        seconds, spread = placed.timing
-        far_out = spread > _UNCLEAR_SPREAD or seconds > _UNCLEAR_RATIO * self._trial_seconds(placed)
-        return far_out and seconds > _UNCLEAR_FROM_SECONDS
-
-    def _trial_seconds(self, placed: Placed) -> float:
-        return next(seconds_of(outcome) for outcome in self._job.finalists if outcome.variant == placed.variant)
-
-    async def _ranking(self) -> list[Placed]:
-        job = self._job
-        best = seconds_of(job.finalists[0])
-        tried = [Placed(outcome.variant, Timing(seconds_of(outcome), outcome.spread)) for outcome in job.finalists]
-        # The default and the incumbent come to a final however far behind they are. A long run shows that well enough.
-        beaten = [placed for placed in tried if placed.timing.seconds > max(_BEATEN_RATIO * best, _BEATEN_SECONDS)]
-        finalists = [placed.variant for placed in tried if placed not in beaten]
-        if len(finalists) == 1 and best > SLOW_RUN:  # its trial's time is good enough
-            return tried
-        while finalists:
-            incumbent = finalists.index(job.incumbent) if job.incumbent in finalists else None
-            context = self._context.about(*finalists)
-            try:
-                ranked = await self._session.run(context, Bench.rank, finalists, incumbent, best, job.seconds)
-                self._was_crowded = ranked.was_crowded and self._session.is_isolated
-                return [Placed(finalists[index], timing) for index, timing in ranked.places] + beaten
-            except Failure as failure:
-                self._reject(
-                    finalists.pop(failure.finalist), replace(failure, message=f"in the final, {failure.message}")
-                )
-        return []
-
-    def _fallbacks(self, others: list[Placed]) -> list[Placed]:
+    def _fallbacks(self, winner: StoredChoice, others: list[Placed]) -> list[Placed]:
         """The default needs no probes, so it goes before those that are hardly faster."""
+        if not winner.alignments:  # what else stops the winner, such as an edit, stops its tunable's other configs too
+            others = [placed for placed in others if placed.variant.tunable != winner.tunable]
         default = next(filter(self._is_default, others), None)
         if not default:
             return others

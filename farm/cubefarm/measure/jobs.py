@@ -65,6 +65,10 @@ class FinalJob(NamedTuple):
     uncompared: tuple[int, ...] = ()
     metric_times: tuple[float, ...] = ()  # the seconds of every timed variant, if the set has metrics
 
+    @property
+    def working_default(self) -> Variant | None:
+        return self.default.variant if self.default and self.default.seconds else None
+
 
 class VoteDone(NamedTuple):
     outcomes: tuple[Outcome, ...]  # of those that did not run

@@ -9,8 +9,9 @@ from cubefarm.calls.distance import LEAST_LENGTH
 from cubefarm.calls.layout import ArraySpec
 from cubefarm.calls.spec import Call, Number, numbers_in
 from cubefarm.declare.tunable import Variant
-from cubefarm.measure.bench import Bench, CallInfo, Shipped
+from cubefarm.measure.bench import Bench
 from cubefarm.measure.failure import Failure
+from cubefarm.measure.findings import CallInfo, Shipped
 from cubefarm.measure.inputs import CaseId
 from cubefarm.measure.live_inputs import may_hold_indices
 from cubefarm.measure.operands import BIG_BYTES

@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 from cubefarm.calls.spec import Call
 from cubefarm.declare.tunable import Variant
-from cubefarm.measure.bench import Bench, Sharing
+from cubefarm.measure.bench import Bench
 from cubefarm.measure.failure import Failure
+from cubefarm.measure.findings import Sharing
 from cubefarm.measure.key_check import KeyCheck
 from cubefarm.measure.session import RequestContext, Session, Unsolved
 from cubefarm.measure.statistics import Result, verdict

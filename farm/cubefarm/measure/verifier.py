@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 from cubefarm.backends.arrays.base import is_float
 from cubefarm.declare.tunable import Variant
-from cubefarm.measure.bench import Bench, CallInfo, Shipped, Verified
+from cubefarm.measure.bench import Bench
 from cubefarm.measure.failure import Failure
+from cubefarm.measure.findings import CallInfo, Shipped, Verified
 from cubefarm.measure.inputs import CaseId
 from cubefarm.measure.jobs import Check
 from cubefarm.measure.sampling import SLOW_RUN

@@ -22,7 +22,7 @@ MAX_PATIENCE = 100
 WARM = 0.25  # the share of that patience which is left when related searches know the space
 SURPRISE = 2.0  # beating all their winners by this much, in log time, restores the whole patience
 PROGRESS = 0.03  # a gain in log time that renews the patience
-# Once a third of a space is tried, the model knows it well. If its best guess then loses clearly, so will the rest.
+# Once a third of a space is timed, the model knows it well. If its best guess then loses clearly, so will the rest.
 WELL_KNOWN, CLEAR_LAG, CLEAR_LOSS_WEIGHT = 1 / 3, 1.3, 3
 
 FAIR_CHANCE = 8  # trials for a tunable that related searches hardly know, however far behind it is
@@ -77,7 +77,7 @@ class TunableSearch:
         self._mark = math.inf  # the best time when patience was last renewed
         self._stale = 0.0  # fresh trials since then
         self._failures = 0  # in a row
-        self._gleaned = 0
+        self._timed = self._gleaned = 0
 
     def note_built(self, configs: Sequence[Config]) -> None:
         """Reads what is new in an append-only list."""
@@ -108,12 +108,13 @@ class TunableSearch:
             self._stale += self._share(cost + build_cost, MIN_FAILURE_SHARE)
             return
         self._failures = 0
+        self._timed += 1
         if cost:
             self._trial.add(cost)
         if unbuilt or build_cost:
             self._build.add(build_cost)
         share = self._share(cost + build_cost) if cost or build_cost else 1
-        is_well_known = len(self.search.times) >= WELL_KNOWN * len(self.search.space)
+        is_well_known = self._timed >= WELL_KNOWN * len(self.search.space)
         self._stale += share * (CLEAR_LOSS_WEIGHT if is_well_known and time > CLEAR_LAG * self.best else 1)
         self.best = min(self.best, time)
         if _log_ratio(self._mark, time) > max(PROGRESS, CATCH_UP * _log_ratio(time, lead)):

@@ -24,6 +24,7 @@ from cubefarm.measure.sampling import FINAL_SECONDS
 from cubefarm.measure.screening import CLEAR_LOSS
 from cubefarm.measure.trials import BATCH_SECONDS
 from cubefarm.search import Exploration
+from cubefarm.search.guided import STARTS
 from cubefarm.store.entries import Entry
 from cubefarm.store.outcomes import CallResult, Effort, Outcome, Status
 from cubefarm.sweep import faults
@@ -80,7 +81,12 @@ class CallSearch:
         return self._exploration.promise() * seconds_of(self.best)
 
     def rest(self) -> None:
-        if self._exploration and not self.in_flight:
+        """Its device has turned to another call."""
+        if not self._exploration or self.in_flight:
+            return
+        if len(self.outcomes) < STARTS:  # when it goes on, it can start from what its neighbours have learnt by then
+            self._exploration = None
+        else:
             self._exploration.rest()
 
     def stop_searching(self) -> None:

@@ -14,6 +14,7 @@ from cubefarm.declare.fingerprint import libraries
 from cubefarm.declare.tunable import Variant
 from cubefarm.errors import BadInput
 from cubefarm.measure.jobs import VoteDone
+from cubefarm.search.guided import STARTS
 from cubefarm.space import Config
 from cubefarm.store.journal import Journal
 from cubefarm.store.migration import VERSION_1
@@ -116,7 +117,8 @@ class SetHistory:
         """For each tunable, nearest first: this call under older code and on other devices, then its neighbours."""
         devices = sorted(self._journal.devices, key=lambda other: other != self.device)[: _PRIOR_DEVICES + 1]
         subjects = [(call.text, device) for device in devices]
-        subjects += [(other.text, self.device) for other in self._distance.nearest(call, _PRIOR_CALLS, self._measured)]
+        near = self._distance.nearest(call, _PRIOR_CALLS, self._measured)
+        subjects += [(other.text, self.device) for other in near if not self._has_barely_begun(other)]
         priors, current = defaultdict(list), self.candidates.code_versions(call)
         for subject in subjects:
             for name, history in self._histories(
@@ -133,6 +135,11 @@ class SetHistory:
         same = [other for other in near if self.keys.get(other) == key]
         unknown = [other for other in near[:_SAME_KEY_CALLS] if other not in self.keys]
         return tuple(dict.fromkeys(same[:_SAME_KEY_CALLS] + same[-_SAME_KEY_CALLS:] + unknown))
+
+    def _has_barely_begun(self, call: Call) -> bool:
+        """Then its best config is a random one, which no other call need try."""
+        batches = islice(self._journal.batches((call.text, self.device)), STARTS)
+        return not self.result(call) and sum(len(batch.outcomes) for batch in batches) < STARTS
 
     def _calls_in_journal(self) -> list[Call]:
         by_text = {call.text: call for call in self.calls}

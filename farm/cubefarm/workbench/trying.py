@@ -14,8 +14,9 @@ from cubefarm.calls.spec import Call
 from cubefarm.declare.declaration import Declaration
 from cubefarm.declare.tunable import Variant
 from cubefarm.declare.voted import VotedSet
-from cubefarm.measure.bench import Bench, NotSolved, Trial
+from cubefarm.measure.bench import Bench, NotSolved
 from cubefarm.measure.failure import Failure
+from cubefarm.measure.findings import Trial
 from cubefarm.measure.inputs import CaseId, GeneratedInputs
 from cubefarm.measure.metrics import metrics_at
 from cubefarm.measure.monitor import Monitor
