@@ -214,6 +214,10 @@ class Driver:
 
 
 def _middle_first(calls: list[Call]) -> list[Call]:
-    """The first search starts cold and teaches the rest, so it should be typical and not dear."""
+    """The first search starts cold and teaches the rest, so it should be typical and not dear.
+
+    The smallest calls come last, so that no device is left with a long one while the others are idle.
+    """
     by_size = sorted(calls, key=lambda call: math.prod(size for array in call.arrays() for size in array.shape))
-    return [call for _, call in sorted(enumerate(by_size), key=lambda item: abs(item[0] - (len(calls) - 1) // 2))]
+    middle = (len(calls) - 1) // 2
+    return by_size[middle:] + by_size[:middle][::-1]
