@@ -147,6 +147,19 @@ async def test_later_calls_start_warm(sweep):
     assert sum(later) / len(later) < first < 400
 
 
+@pytest.mark.parametrize("quiet_devices", [0, 1])
+async def test_a_final_leaves_a_crowded_device_once(sweep, quiet_devices):
+    class Crowded(Fake):
+        async def run(self, job):
+            if isinstance(job, FinalJob) and job.may_move:
+                return FinalDone((), None, must_move=True)
+            return await super().run(job)
+
+    crowded, other = Crowded("crowded"), (Fake if quiet_devices else Crowded)("other")
+    assert len((await sweep(crowded, other, calls=6)).entries) == 6
+    assert any(isinstance(job, FinalJob) for job in crowded.jobs) == (not quiet_devices)
+
+
 async def test_a_lost_devices_work_moves_and_no_variant_is_blamed(sweep):
     driver = await sweep(Fake("flaky", width=2, lost_after=5), Fake("sound"), exhaustive=True)
     assert Counter(outcome.status for outcome in driver.outcomes) == {"ok": 4 * 64}

@@ -3,7 +3,7 @@ import math
 import pytest
 
 from cubefarm.search import Exploration
-from cubefarm.search.stopping import MAX_FAILURES
+from cubefarm.search.stopping import MAX_FAILURES, MIN_PATIENCE
 from cubefarm.space import Space
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -65,6 +65,14 @@ def test_a_small_space_that_is_well_known_and_far_behind_is_left():
     histories = explore(measures, SMALL, priors)[1]
     assert len(histories["fast"]) == len(SMALL) > 2 * len(histories["slow"])
     assert best(histories["slow"]) == 2
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_modest_space_is_left_once_its_best_guesses_lose_clearly(seed):
+    space = Space({"a": SIZES, "b": [1, 2, 8], "c": [2]})
+    history = explore({"t": lambda config: bowl(config) ** 4}, space, seed=seed)[1]["t"]
+    after_the_best = history[history.index((BEST, 1)) + 1 :]
+    assert len(after_the_best) < MIN_PATIENCE
 
 
 def test_a_warm_search_stops_sooner_unless_its_prior_misled():

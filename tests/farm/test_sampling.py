@@ -1,10 +1,13 @@
 """The timing rules, on made-up clocks."""
 
 import itertools
+import os
 import random
 import subprocess
 import sys
 import time
+
+import pytest
 
 from cubefarm.backends.cpu.neighbours import NeighbourWatch
 from cubefarm.backends.cuda.clock import Reading, Retaker
@@ -22,10 +25,17 @@ class Clock:
 
 
 def test_a_clear_loser_stops_after_one_sample():
-    loser, contender = Clock(2e-3), Clock(1.05e-3)
-    assert sampling.trial(loser, 2e-3, best=1e-3).seconds == 2e-3
-    sampling.trial(contender, 1e-3, best=1e-3)
+    loser, contender = Clock(1.8e-3), Clock(0.9e-3)
+    assert sampling.trial(loser, 1.8e-3, best=0.85e-3).seconds == 1.8e-3
+    sampling.trial(contender, 0.9e-3, best=0.85e-3)
     assert (loser.samples, contender.samples) == (1, 3)
+
+
+@pytest.mark.parametrize(("first_run", "samples"), [(5.1e-3, 1), (8e-3, 2)])
+def test_a_trial_of_long_runs_ends_when_two_agree(first_run, samples):
+    clock = Clock(5e-3)
+    assert sampling.trial(clock, first_run, best=5e-3).seconds == 5e-3
+    assert clock.samples == samples
 
 
 def test_one_lucky_sample_does_not_make_a_leader():
@@ -93,10 +103,15 @@ def test_a_variant_that_synchronises_is_not_retaken_for_ever():
 def test_a_busy_neighbour_is_seen():
     spin = "print(flush=True)\nwhile True: pass"
     with subprocess.Popen([sys.executable, "-c", spin], stdout=subprocess.PIPE) as busy:
+        cores = os.sched_getaffinity(0)
         try:
+            for pid in (0, busy.pid):
+                os.sched_setaffinity(pid, [min(cores)])
             busy.stdout.readline()
-            watch = NeighbourWatch()
-            time.sleep(0.5)
+            watch, end = NeighbourWatch(), time.monotonic() + 0.2
+            while time.monotonic() < end:
+                pass
             assert watch.saw_one()
         finally:
             busy.kill()
+            os.sched_setaffinity(0, cores)

@@ -145,7 +145,13 @@ class Bench:
         return Trial(sampling.trial(partial(self._sample, function, case), seconds, best), 0.0, resources)
 
     def rank(
-        self, case_id: CaseId, variants: list[Variant], incumbent: int | None, expected: float, allowed: float
+        self,
+        case_id: CaseId,
+        variants: list[Variant],
+        incumbent: int | None,
+        expected: float,
+        allowed: float,
+        watches_neighbours: bool,
     ) -> Ranked:
         """The final: see `sampling.final`."""
         case = self._solved(case_id)
@@ -161,7 +167,7 @@ class Bench:
             return self._sample(functions[index], case, expected, next(placements))  # the same for all in a round
 
         samplers = [partial(sample, index, count()) for index in range(len(functions))]
-        watch = NeighbourWatch() if self.device.threads > 1 else None
+        watch = NeighbourWatch() if watches_neighbours else None
         places = sampling.final(samplers, incumbent, expected, allowed)
         return Ranked(places, bool(watch and watch.saw_one()))
 

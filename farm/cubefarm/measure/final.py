@@ -44,7 +44,7 @@ class _Final:
         self._largest_call = job.call  # of those that a choice passed on
 
     async def run(self) -> FinalDone:
-        ranker = Ranker(self._session, self._job, self._context)
+        ranker = Ranker(self._session, self._job, self._context, self._info.device.threads)
         ranking, doubtful = await ranker.run()
         self._rejected += ranker.rejected
         reserves = list(map(Placed.by_trial, self._job.reserves))

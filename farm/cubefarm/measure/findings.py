@@ -43,7 +43,7 @@ class Trial(NamedTuple):
 
 class Ranked(NamedTuple):
     places: list[tuple[int, Timing]]  # of the finalists, by index, best first
-    was_crowded: bool  # another process held up some of the device's threads, which favours some variants
+    was_crowded: bool  # another process was busy on the device's cores
 
 
 class Verified(NamedTuple):

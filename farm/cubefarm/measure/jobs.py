@@ -64,6 +64,7 @@ class FinalJob(NamedTuple):
     searched: bool
     uncompared: tuple[int, ...] = ()
     metric_times: tuple[float, ...] = ()  # the seconds of every timed variant, if the set has metrics
+    may_move: bool = False  # to another device, should this one be crowded
 
     @property
     def working_default(self) -> Variant | None:
@@ -96,6 +97,7 @@ class FinalDone(NamedTuple):
     traps: tuple[tuple[str, Check], ...] = ()
     device_suspect: bool = False
     metrics: MetricsByTime = ()
+    must_move: bool = False  # nothing was decided: the device is crowded
 
 
 class CallFailed(NamedTuple):

@@ -13,9 +13,14 @@ from cubefarm.measure.session import RequestContext, Session
 from cubefarm.store.outcomes import Outcome
 
 _BEATEN_RATIO, _BEATEN_SECONDS = 1.25, 0.25
-# A final is unclear if the figure of the winner or the default is this wide, or this many times its trial's.
-_UNCLEAR_SPREAD, _UNCLEAR_RATIO, _UNCLEAR_FROM_SECONDS, _FINAL_ATTEMPTS = 0.3, 2.0, 20e-6, 3
-_CROWDING_RATIO = 3.0
+# A figure is unclear if its spread is wider than the first number, or its time is the second times its trial's.
+_UNCLEAR, _UNCLEAR_IN_A_CROWD = (0.3, 2.0), (0.1, 1.2)
+_UNCLEAR_FROM_SECONDS, _FINAL_ATTEMPTS = 20e-6, 3
+_CROWDING_RATIO = 3.0  # the most that a neighbour is taken to favour one variant of several threads
+
+
+class Crowded(Exception):
+    """Another process is busy on the device's cores, and the job may move to another device."""
 
 
 class Placed(NamedTuple):
@@ -30,8 +35,8 @@ class Placed(NamedTuple):
 class Ranker:
     """Ranks one job's finalists. Those that fail meanwhile go to `rejected`."""
 
-    def __init__(self, session: Session, job: FinalJob, context: RequestContext) -> None:
-        self._session, self._job, self._context = session, job, context
+    def __init__(self, session: Session, job: FinalJob, context: RequestContext, threads: int) -> None:
+        self._session, self._job, self._context, self._threads = session, job, context, threads
         self._was_crowded = False
         self.rejected: list[Outcome] = []
 
@@ -39,30 +44,27 @@ class Ranker:
         """The ranking, and whether it is still unclear. Then the present choice stands, unless it surely lost."""
         for _ in range(_FINAL_ATTEMPTS):
             ranking = await self._ranking()
-            if held := self._held_in_a_crowd(ranking):
-                return _with_first(held, ranking), True
-            reported = [
-                placed for placed in ranking if placed is ranking[0] or placed.variant == self._job.working_default
-            ]
-            if self.rejected or not any(map(self._is_unclear, reported)):
+            if self.rejected:
                 return ranking, False
-        held = next((placed for placed in ranking if placed.variant == self._job.incumbent), ranking[0])
-        best = ranking[0].timing
+            if self._was_crowded and self._job.may_move:
+                raise Crowded
+            best = ranking[0]
+            held = next((placed for placed in ranking if placed.variant == self._job.incumbent), best)
+            default = next((placed for placed in ranking if placed.variant == self._job.working_default), best)
+            # A neighbour favours the variants that share out their work as they go, in every attempt alike.
+            if self._was_crowded and self._threads > 1 and (held is not best or default is not best):
+                has_lost = held.timing.seconds > _CROWDING_RATIO * best.timing.seconds
+                return _with_first(best if has_lost else held, ranking), True
+            if not (self._is_unclear(best) or self._is_unclear(default)):
+                return ranking, False
         least_held = min(held.timing.seconds * (1 - held.timing.spread), self._trial_seconds(held))
-        if best.seconds * (1 + best.spread) >= least_held:
-            ranking = _with_first(held, ranking)
-        return ranking, True
-
-    def _held_in_a_crowd(self, ranking: list[Placed]) -> Placed | None:
-        """The choice that the call had, if it lost by no more than a neighbour on the device's cores could explain."""
-        held = next((placed for placed in ranking[1:] if placed.variant == self._job.incumbent), None)
-        if self._was_crowded and held and held.timing.seconds < _CROWDING_RATIO * ranking[0].timing.seconds:
-            return held
-        return None
+        has_lost = best.timing.seconds * (1 + best.timing.spread) < least_held
+        return _with_first(best if has_lost else held, ranking), True
 
     def _is_unclear(self, placed: Placed) -> bool:
         seconds, spread = placed.timing
-        far_out = spread > _UNCLEAR_SPREAD or seconds > _UNCLEAR_RATIO * self._trial_seconds(placed)
+        most_spread, most_ratio = _UNCLEAR_IN_A_CROWD if self._was_crowded else _UNCLEAR
+        far_out = spread > most_spread or seconds > most_ratio * self._trial_seconds(placed)
         return far_out and seconds > _UNCLEAR_FROM_SECONDS
 
     def _trial_seconds(self, placed: Placed) -> float:
@@ -77,12 +79,14 @@ class Ranker:
         finalists = [placed.variant for placed in tried if placed not in beaten]
         if len(finalists) == 1 and best > SLOW_RUN:  # its trial's time is good enough
             return tried
+        is_self_timed = all(outcome.wall_seconds for outcome in job.finalists)
+        watches = bool(self._threads) and self._session.is_isolated and len(finalists) > 1 and not is_self_timed
         while finalists:
             incumbent = finalists.index(job.incumbent) if job.incumbent in finalists else None
             context = self._context.about(*finalists)
             try:
-                ranked = await self._session.run(context, Bench.rank, finalists, incumbent, best, job.seconds)
-                self._was_crowded = ranked.was_crowded and self._session.is_isolated
+                ranked = await self._session.run(context, Bench.rank, finalists, incumbent, best, job.seconds, watches)
+                self._was_crowded = ranked.was_crowded
                 return [Placed(finalists[index], timing) for index, timing in ranked.places] + beaten
             except Failure as failure:
                 in_final = replace(failure, message=f"in the final, {failure.message}")

@@ -7,7 +7,7 @@ from statistics import fmean
 from cubefarm.backends.device import Device
 from cubefarm.calls.spec import Call
 from cubefarm.measure.finalists import seconds_of
-from cubefarm.measure.jobs import SweepJob
+from cubefarm.measure.jobs import FinalJob, SweepJob
 from cubefarm.sweep.call_search import CallSearch
 from cubefarm.sweep.history import SetHistory
 from cubefarm.worker.protocol import Worker
@@ -21,6 +21,7 @@ class Assignment:
     search: CallSearch
     job: SweepJob
     suspect: Worker | None = None  # nothing of it worked there, so another device is asked
+    crowded: Worker | None = None  # a neighbour disturbed it there
 
 
 class WorkQueue:
@@ -68,6 +69,8 @@ class WorkQueue:
     def take(self, worker: Worker, last: CallSearch | None) -> Assignment | None:
         """In order: a set's first search; its own call, whose inputs it holds; a new call; any other; a rematch."""
         for place, returned in enumerate(self.returned):
+            if returned.crowded is worker and len(self.workers) > 1:
+                continue
             if not returned.suspect or returned.suspect.fails_with != worker.fails_with or not self.has_others(worker):
                 return self.returned.pop(place)
         searching = self._budgeted and not self._out_of_time
@@ -105,4 +108,6 @@ class WorkQueue:
         if self._out_of_time:
             search.stop_searching()
         job = None if search.result else search.next_job(worker.width)
+        if isinstance(job, FinalJob):
+            job = job._replace(may_move=len(self.workers) > 1)
         return Assignment(search, job) if job else None

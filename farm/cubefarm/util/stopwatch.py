@@ -9,18 +9,18 @@ class Stopwatch:
     seconds: float
 
     def __enter__(self) -> "Stopwatch":
-        self._queued, self._busy = _seconds_queued(), time.process_time()
+        self._queued, self._busy = seconds_queued(), time.process_time()
         self._start = time.perf_counter()
         return self
 
     def __exit__(self, *_: object) -> None:
         wall = time.perf_counter() - self._start
-        busy, queued = time.process_time() - self._busy, _seconds_queued() - self._queued
+        busy, queued = time.process_time() - self._busy, seconds_queued() - self._queued
         # Waiting behind the variant's own threads is not lost time, so their work sets a floor.
         self.seconds = min(wall, max(wall - queued, busy / host.threads()))
 
 
-def _seconds_queued() -> float:
+def seconds_queued() -> float:
     try:
         with open("/proc/thread-self/schedstat", "rb", buffering=0) as file:
             return int(file.read(100).split()[1]) * 1e-9

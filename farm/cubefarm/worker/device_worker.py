@@ -13,8 +13,9 @@ from cubefarm.measure.bench import Bench
 from cubefarm.measure.failure import Failure
 from cubefarm.measure.final import run_final
 from cubefarm.measure.inputs import CaseId
-from cubefarm.measure.jobs import CallFailed, FinalJob, SweepJob, SweepReply, VoteJob, lack_of_room
+from cubefarm.measure.jobs import CallFailed, FinalDone, FinalJob, SweepJob, SweepReply, VoteJob, lack_of_room
 from cubefarm.measure.metrics import final_with_metrics, trials_with_metrics
+from cubefarm.measure.ranking import Crowded
 from cubefarm.measure.regression import CheckJob, CheckResult, examine
 from cubefarm.measure.session import RequestContext, Unsolved
 from cubefarm.measure.trials import Trials
@@ -87,6 +88,8 @@ class DeviceWorker:
                 return await final_with_metrics(self._session, context, final, job.metric_times)
             trials = await self._trials.run(job, context)
             return await trials_with_metrics(self._session, context, trials) if job.has_metrics else trials
+        except Crowded:
+            return FinalDone((), None, must_move=True)
         except Unsolved as error:
             return CallFailed(str(error), device_suspect=True)
         except Failure as failure:

@@ -5,21 +5,29 @@ import time
 
 import psutil
 
-_CROWDED_SHARE, _TICKS_SECONDS = 0.25, 0.02  # of one core; and how far the kernel's counts may be out
+from cubefarm.util.stopwatch import seconds_queued
+
+_HELD_UP_SHARE = 0.15
+_LOOK_SECONDS, _BUSY_SHARE = 0.06, 0.5  # the kernel counts a core's time in ticks of 10 ms
 
 
 class NeighbourWatch:
     """Watches from when it is made."""
 
     def __init__(self) -> None:
-        self._start, self._before = time.monotonic(), _seconds_of_others()
+        self._start, self._queued = time.monotonic(), seconds_queued()
 
     def saw_one(self) -> bool:
-        return _seconds_of_others() - self._before > _CROWDED_SHARE * (time.monotonic() - self._start) + _TICKS_SECONDS
+        """Whether the cores stay busy while we rest. On a single core, a neighbour would also have held us up."""
+        was_held_up = seconds_queued() - self._queued > _HELD_UP_SHARE * (time.monotonic() - self._start)
+        if len(os.sched_getaffinity(0)) == 1 and not was_held_up:
+            return False
+        before = _seconds_of_others()
+        time.sleep(_LOOK_SECONDS)
+        return _seconds_of_others() - before > _BUSY_SHARE * _LOOK_SECONDS
 
 
 def _seconds_of_others() -> float:
-    own_cores, own = os.sched_getaffinity(0), os.times()
+    own_cores = os.sched_getaffinity(0)
     cores = [times for core, times in enumerate(psutil.cpu_times(percpu=True)) if core in own_cores]
-    busy = sum(times.user + times.nice + times.system for times in cores)
-    return busy - time.process_time() - own.children_user - own.children_system
+    return sum(times.user + times.nice + times.system for times in cores) - time.process_time()
