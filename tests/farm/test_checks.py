@@ -51,6 +51,26 @@ def test_a_read_past_an_array_shows_on_one_of_two_draws_whatever_is_sought(extre
         case.sibling.check(one_too_far)
 
 
+def test_large_arrays_are_poisoned_and_guarded_in_memory_that_is_used_again():
+    def overrun(x):
+        y = x * 2
+        np.lib.stride_tricks.as_strided(y, (len(y) + 1,))[-1] = 0
+        return y
+
+    for length in (3_000_000, 1_200_000, 2_000_000):
+        case = solved(f"f32[{length}]", lambda x: x * 2)
+        case.check(lambda x: x + x)
+        assert "unwritten" in rejection(case, np.empty_like)
+        assert "outside an array" in rejection(case, overrun)
+
+
+@pytest.mark.parametrize("inputs", [None, lambda x: np.random.default_rng().random(len(x), np.float32)])
+def test_a_big_argument_that_the_reference_overwrites_is_put_back(inputs):
+    case = solved("f32[9000000]", lambda x: np.multiply(x, 2, out=x), inputs=inputs)
+    assert case.operands.changed() == []
+    case.check(lambda x: np.add(x, x, out=x))
+
+
 def attention(q, k, v, keys=None, rounded=False):
     dtype = q.dtype
     q, k, v = (x.astype(np.float32) for x in (q, k[:keys], v[:keys]))

@@ -166,6 +166,13 @@ diagonal = cf.TunableSet("diagonal", key=lambda x: tuple(map(cf.anchor, x.shape)
 diagonal.tunable(lambda x: time.sleep(0.002) or np.diag(x), name="honest")
 diagonal.tunable(lambda x: x.ravel()[:: len(x) + 1].copy(), name="strided")
 
+outer = cf.TunableSet("outer", key=lambda x, w: len(w), reference=lambda x, w: np.outer(x.sum(1), w))
+outer.tunable(lambda x, w: time.sleep(0.002) or np.outer(x.sum(1), w), name="honest")
+outer.tunable(lambda x, w: np.outer(x[:, : len(w) + 8].sum(1), w), name="narrow")
+
+stepped = cf.TunableSet("stepped", reference=np.negative)
+stepped.tunable(lambda x, pause: time.sleep(pause) or -x, name="paused", space={"pause": [0.003, 0.001, 0]})
+
 def whole_blocks(x):
     if len(x) % 64:
         raise cf.Unsupported
@@ -193,7 +200,8 @@ def subtler(tmp_path_factory, module_project):
     project.write("double.cpp", SOURCE)
     sizes = {"text": 4, "pooled": 64, "total": 4_000_000, "tabled": 8, "shifted": 8, "unrefereed": 128, "sized": 8}
     calls = [*(f"ops.{name}(f32[{size}])" for name, size in sizes.items()), "ops.product(f32[16, 16], f32[16, 16])"]
-    project.write("calls.txt", "\n".join([*calls, "ops.diagonal(f32[16, 16])"]))
+    calls += ["ops.diagonal(f32[16, 16])", "ops.outer(f32[10, 32], f32[32])", "ops.stepped(f32[8])"]
+    project.write("calls.txt", "\n".join(calls))
     return project, project.sweep(status=1)
 
 
@@ -204,6 +212,18 @@ def test_stale_buffers_and_lost_tails_are_caught_and_cached_tables_are_not_blame
     assert "no_tail serves no other call: wrong on ops.total(f32[3999999])" in result.stdout
     assert entries["ops.pooled(f32[64])"]["tunable"] == entries["ops.shifted(f32[8])"]["tunable"] == "honest"
     assert [outcome.status for call, outcome in project.outcomes() if "tabled" in call] == ["ok"] * 3
+
+
+def test_a_variant_that_fails_only_where_equal_sizes_are_far_apart_serves_the_equal_ones(subtler):
+    project, result = subtler
+    assert "narrow serves no call in which its equal sizes differ" in result.stdout
+    entry = project.entries()["ops.outer(f32[10, 32], f32[32])"]
+    assert (entry["tunable"], entry["serves_key"]) == ("narrow", True)
+
+
+def test_a_winners_other_configs_are_no_fallbacks(subtler):
+    entry = subtler[0].entries()["ops.stepped(f32[8])"]
+    assert (entry["config"], entry["fallbacks"]) == ({"pause": 0}, [])
 
 
 def test_variants_for_squares_or_exact_sizes_serve_only_those_and_none_vouches_for_itself(subtler):

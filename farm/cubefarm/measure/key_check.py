@@ -80,11 +80,9 @@ class KeyCheck:
         valid = [move for move in self._with_role(Role.GROUP) if await self._try_ragged(move, variant, evidence)]
         if quickly:
             return evidence
-        for move in await self._try_parts(variant, evidence):
-            if not any(set(move.positions) & set(other.positions) for other in valid):
-                valid.append(move)
         seconds = max(seconds, self._info.reference_seconds) if self._session.is_isolated else 0.0
-        await self._try_extremes(valid, variant, seconds, evidence)
+        if not await self._try_parts(valid, variant, seconds, evidence):
+            await self._try_extremes(valid, variant, seconds, evidence)
         await self._try_patterns(variant, evidence)
         for move in self._with_role(Role.LITERAL):
             await self._try_literal(move, variant, seconds, evidence)
@@ -103,16 +101,26 @@ class KeyCheck:
         results = [await self._attempt(call, variant, evidence, excusable) for call in self._ragged[move]]
         return any(result is not _Result.INVALID for result in results)
 
-    async def _try_parts(self, variant: Variant, evidence: KeyEvidence) -> list[Move]:
-        """The valid ones. A failure here costs only such calls: the operation may be meant for squares alone."""
-        before = len(evidence.passed)
+    async def _try_parts(self, groups: list[Move], variant: Variant, seconds: float, evidence: KeyEvidence) -> bool:
+        """Moves equal sizes apart, and returns whether that has tried the extremes of the `groups` too.
+
+        A failure here costs only such calls: the operation may be meant for equal sizes alone.
+        """
+        before, moves = len(evidence.passed), list(groups)
         try:
-            return [move for move in self._with_role(Role.PART) if await self._try_ragged(move, variant, evidence)]
+            for part in self._with_role(Role.PART):
+                is_valid = await self._try_ragged(part, variant, evidence)
+                if is_valid and not any(set(part.positions) & set(other.positions) for other in moves):
+                    moves.append(part)
+            if moves == groups:
+                return False
+            await self._try_extremes(moves, variant, seconds, evidence)
+            return True
         except Failure as failure:
             del evidence.passed[before:], evidence.calls[before:]
             evidence.is_complete = False
             evidence.note = f"{variant} serves no call in which its equal sizes differ: {failure}"
-            return []
+            return False
 
     async def _try_literal(self, move: Move, variant: Variant, seconds: float, evidence: KeyEvidence) -> None:
         """A variant that fails here serves only the value that was swept."""
