@@ -41,11 +41,12 @@ def rejection(case, variant):
 
 
 @pytest.mark.parametrize("extreme", [np.min, np.max])
-def test_a_read_past_an_array_shows_on_one_of_two_draws_whatever_is_sought(extreme):
+@pytest.mark.parametrize("length", [100, 100_000])
+def test_a_read_past_an_array_shows_on_one_of_two_draws_whatever_is_sought(extreme, length):
     def one_too_far(x):
         return extreme(np.lib.stride_tricks.as_strided(x, (len(x) + 1,)))
 
-    case = solved("f32[100]", extreme)
+    case = solved(f"f32[{length}]", extreme)
     with pytest.raises(Wrong):
         case.check(one_too_far)
         case.sibling.check(one_too_far)

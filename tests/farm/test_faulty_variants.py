@@ -166,9 +166,13 @@ diagonal = cf.TunableSet("diagonal", key=lambda x: tuple(map(cf.anchor, x.shape)
 diagonal.tunable(lambda x: time.sleep(0.002) or np.diag(x), name="honest")
 diagonal.tunable(lambda x: x.ravel()[:: len(x) + 1].copy(), name="strided")
 
-outer = cf.TunableSet("outer", key=lambda x, w: len(w), reference=lambda x, w: np.outer(x.sum(1), w))
-outer.tunable(lambda x, w: time.sleep(0.002) or np.outer(x.sum(1), w), name="honest")
-outer.tunable(lambda x, w: np.outer(x[:, : len(w) + 8].sum(1), w), name="narrow")
+def row_sums(name, **options):
+    op = cf.TunableSet(name, key=lambda x: max(x.shape) < 100, reference=lambda x: x.sum(1), **options)
+    op.tunable(lambda x: time.sleep(0.002) or x.sum(1), name="honest")
+    op.tunable(lambda x: x[:, : len(x)].sum(1), name="tall")
+    return op
+
+rows, any_rows = row_sums("rows"), row_sums("any_rows", any_shape=True)
 
 stepped = cf.TunableSet("stepped", reference=np.negative)
 stepped.tunable(lambda x, pause: time.sleep(pause) or -x, name="paused", space={"pause": [0.003, 0.001, 0]})
@@ -200,7 +204,8 @@ def subtler(tmp_path_factory, module_project):
     project.write("double.cpp", SOURCE)
     sizes = {"text": 4, "pooled": 64, "total": 4_000_000, "tabled": 8, "shifted": 8, "unrefereed": 128, "sized": 8}
     calls = [*(f"ops.{name}(f32[{size}])" for name, size in sizes.items()), "ops.product(f32[16, 16], f32[16, 16])"]
-    calls += ["ops.diagonal(f32[16, 16])", "ops.outer(f32[10, 32], f32[32])", "ops.stepped(f32[8])"]
+    calls += ["ops.diagonal(f32[16, 16])", "ops.stepped(f32[8])"]
+    calls += ["ops.rows(f32[32, 32])", "ops.rows(f32[90, 20])", "ops.any_rows(f32[32, 32])"]
     project.write("calls.txt", "\n".join(calls))
     return project, project.sweep(status=1)
 
@@ -214,11 +219,16 @@ def test_stale_buffers_and_lost_tails_are_caught_and_cached_tables_are_not_blame
     assert [outcome.status for call, outcome in project.outcomes() if "tabled" in call] == ["ok"] * 3
 
 
-def test_a_variant_that_fails_only_where_equal_sizes_are_far_apart_serves_the_equal_ones(subtler):
+def test_neither_another_swept_call_nor_any_shape_vouches_for_unequal_sizes_on_which_a_variant_failed(subtler):
     project, result = subtler
-    assert "narrow serves no call in which its equal sizes differ" in result.stdout
-    entry = project.entries()["ops.outer(f32[10, 32], f32[32])"]
-    assert (entry["tunable"], entry["serves_key"]) == ("narrow", True)
+    assert "tall serves no other call: wrong on ops.any_rows(" in result.stdout
+    app = """
+        import numpy as np, cubefarm as cf, ops
+        cf.load("out/tune.msgpack")
+        wide = np.ones((32, 33), "f4")
+        print(ops.rows.choice(np.ones((32, 32), "f4")).tunable, ops.rows(wide)[0], ops.any_rows(wide)[0])
+    """
+    assert project.python(app).stdout.split() == ["tall", "33.0", "33.0"]
 
 
 def test_a_winners_other_configs_are_no_fallbacks(subtler):

@@ -136,7 +136,7 @@ def _awaiting_raylet(start: Callable[[Any], None]) -> Callable[[Any], None]:
 
 
 def _sleep_unless_brief(seconds: float) -> None:
-    """Ray gives a raylet 0.1 s to register, though we have seen it do so."""
+    """Ray sleeps 0.1 s for its raylet to register, which `_awaiting_raylet` has already waited for."""
     time.sleep(seconds if seconds > _GRACE_SECONDS else _POLL_SECONDS)
 
 

@@ -64,6 +64,7 @@ class Bench:
 
     def forget(self) -> None:
         self._cases.clear()
+        allocators.free_spares()
         self.backend.release_memory()
 
     def identify(self, case_id: CaseId) -> Identity:
@@ -101,6 +102,7 @@ class Bench:
             least_alignment=max(case.op.alignment, self.backend.least_probed_alignment),
             is_voted=isinstance(case, VotedCase),
             dense_results=case.solution.is_dense,
+            any_shape=case.op.any_shape,
         )
 
     # Voting

@@ -48,7 +48,7 @@ class CaseStore:
 
     def _make_room(self, new: CaseId) -> None:
         cases = self._cases
-        if not new.is_probe:  # the last call's final is over, and its memory is quicker to use again than new pages
+        if not new.is_probe:  # other calls' probes are seldom needed again, and new pages are slow to get
             for probe in [case_id for case_id in cases if case_id.is_probe and case_id.call != new.call]:
                 del cases[probe]
         while len(cases) >= _KEPT_CASES or sum(case.bytes for case in cases.values()) > self._kept_bytes:

@@ -33,6 +33,7 @@ class CallInfo(NamedTuple):
     least_alignment: int  # that the set asks for, or that the device can be probed at
     is_voted: bool  # then it gets no probes
     dense_results: bool  # the reference's
+    any_shape: bool  # the set's
 
 
 class Trial(NamedTuple):

@@ -84,6 +84,8 @@ class GeneratedInputs:
 
     def repeats(self, call: Call) -> bool:
         """`inputs` may have random numbers of its own, so it must leave the arrays of this form alone."""
+        if self._op.inputs and call.objects:  # the arrays inside them have no checksums here
+            return False
         if self._op.inputs and call.form not in self._repeats:
             before, after = self._contents(call)
             self._repeats[call.form] = before == after

@@ -44,6 +44,12 @@ class KeyEvidence:
     def coverage(self, own: Call) -> Coverage:
         return Coverage.of([own.numbers, *self.passed])
 
+    def keep_only_tied(self, own: Call) -> None:
+        """Drops the calls, such as other swept ones, that part sizes which are equal in this one."""
+        for place, call in reversed(list(enumerate(self.calls))):
+            if len(set(zip(_axes(own), _axes(call), strict=False))) > len(set(_axes(own))):
+                del self.passed[place], self.calls[place]
+
 
 class KeyCheck:
     """Tries variants on other calls of one call's key: other swept ones, ragged ones, and its largest and smallest."""
@@ -80,9 +86,12 @@ class KeyCheck:
         valid = [move for move in self._with_role(Role.GROUP) if await self._try_ragged(move, variant, evidence)]
         if quickly:
             return evidence
+        for move in await self._try_parts(variant, evidence):
+            # A kernel that stands in for a reference refuses no sizes that do not match: it reads past its arrays.
+            if not self._context.stand_ins and not any(set(move.positions) & set(other.positions) for other in valid):
+                valid.append(move)
         seconds = max(seconds, self._info.reference_seconds) if self._session.is_isolated else 0.0
-        if not await self._try_parts(valid, variant, seconds, evidence):
-            await self._try_extremes(valid, variant, seconds, evidence)
+        await self._try_extremes(valid, variant, seconds, evidence)
         await self._try_patterns(variant, evidence)
         for move in self._with_role(Role.LITERAL):
             await self._try_literal(move, variant, seconds, evidence)
@@ -101,26 +110,19 @@ class KeyCheck:
         results = [await self._attempt(call, variant, evidence, excusable) for call in self._ragged[move]]
         return any(result is not _Result.INVALID for result in results)
 
-    async def _try_parts(self, groups: list[Move], variant: Variant, seconds: float, evidence: KeyEvidence) -> bool:
-        """Moves equal sizes apart, and returns whether that has tried the extremes of the `groups` too.
-
-        A failure here costs only such calls: the operation may be meant for equal sizes alone.
-        """
-        before, moves = len(evidence.passed), list(groups)
+    async def _try_parts(self, variant: Variant, evidence: KeyEvidence) -> list[Move]:
+        """The valid ones. A failure here costs only such calls: the operation may be meant for squares alone."""
+        before = len(evidence.passed)
         try:
-            for part in self._with_role(Role.PART):
-                is_valid = await self._try_ragged(part, variant, evidence)
-                if is_valid and not any(set(part.positions) & set(other.positions) for other in moves):
-                    moves.append(part)
-            if moves == groups:
-                return False
-            await self._try_extremes(moves, variant, seconds, evidence)
-            return True
+            return [move for move in self._with_role(Role.PART) if await self._try_ragged(move, variant, evidence)]
         except Failure as failure:
+            if self._info.any_shape:  # a prediction could offer the variant for just such a call
+                raise
             del evidence.passed[before:], evidence.calls[before:]
+            evidence.keep_only_tied(self._call)
             evidence.is_complete = False
             evidence.note = f"{variant} serves no call in which its equal sizes differ: {failure}"
-            return False
+            return []
 
     async def _try_literal(self, move: Move, variant: Variant, seconds: float, evidence: KeyEvidence) -> None:
         """A variant that fails here serves only the value that was swept."""
@@ -222,7 +224,7 @@ class KeyCheck:
         except Failure:  # `inputs` or `key` refuses these sizes
             self._invalid.add(call)
             return None
-        new_sizes = _sizes(call) - _sizes(self._call)
+        new_sizes = set(_axes(call)) - set(_axes(self._call))
         if key != self._key or seen.form != own.form or seen.numbers == own.numbers or not new_sizes <= {*seen.numbers}:
             self._invalid.add(call)
             return None
@@ -256,8 +258,8 @@ class KeyCheck:
         return False
 
 
-def _sizes(call: Call) -> set[int]:
-    return {size for array in call.arrays() for size in array.shape}
+def _axes(call: Call) -> list[int]:
+    return [size for array in call.arrays() for size in array.shape]
 
 
 def _differs_in_sizes_alone(other: Call, call: Call) -> bool:

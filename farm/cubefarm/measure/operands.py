@@ -87,7 +87,7 @@ class Operands:
     def undone(self) -> Iterator[Callable[[], list[int]]]:
         """Puts back whatever the block writes. The checksums must have been taken.
 
-        It gives `changed`, to which it then keeps: a block that asks must write no more.
+        The block gets `changed`, whose first answer is kept, so it must write no more once it has asked.
         """
         kept = {
             place: copied(span(array))

@@ -20,7 +20,9 @@ PATIENCE = 1 / 80  # of a cold search, as a share of its space
 MIN_PATIENCE = 9
 MAX_PATIENCE = 100
 WARM = 0.25  # the share of that patience which is left when related searches know the space
-SURPRISE = 2.0  # beating all their winners by this much, in log time, restores the whole patience
+# Beating all their winners by this much, in log time, restores the whole patience. Less will do where trials are cheap
+# enough to be given more patience.
+SURPRISE, SURPRISE_IF_PATIENT = 2.0, 0.7
 PROGRESS = 0.03  # a gain in log time that renews the patience
 # Once a third of a space is timed, the model knows it well. If its best guess then loses clearly, so will the rest.
 WELL_KNOWN, CLEAR_LAG, CLEAR_LOSS_WEIGHT = 1 / 3, 1.3, 3
@@ -67,6 +69,7 @@ class TunableSearch:
         self.search = search
         self.best = math.inf
         self._cold_patience = patience * min(MAX_PATIENCE, max(MIN_PATIENCE, PATIENCE * len(search.space)))
+        self._surprise = SURPRISE_IF_PATIENT if patience > 1 else SURPRISE
         self.in_flight: dict[int, bool] = {}  # by row: whether it has to be built
         self._exhaustive = exhaustive
         self._enumerated = exhaustive or len(search.space) <= SMALL
@@ -182,7 +185,7 @@ class TunableSearch:
         """The fresh trials without progress after which the leading tunable stops."""
         search, cold = self.search, self._cold_patience
         inherited = min((search.times[row] for row in search.prior.winners if row in search.times), default=self.best)
-        surprise = _log_ratio(inherited, self.best) / SURPRISE if inherited < math.inf else 1.0
+        surprise = _log_ratio(inherited, self.best) / self._surprise if inherited < math.inf else 1.0
         return cold * min(1.0, max(WARM, cold / (cold + search.prior.size)) + surprise)
 
 

@@ -161,10 +161,7 @@ class Driver:
             if reply.device_suspect and not assignment.suspect and queue.has_others(worker):
                 queue.returned.append(Assignment(assignment.search, assignment.job, worker))
             elif isinstance(reply, FinalDone) and reply.must_move:
-                assert isinstance(assignment.job, FinalJob)
-                queue.returned.append(
-                    Assignment(assignment.search, assignment.job._replace(may_move=False), crowded=worker)
-                )
+                queue.returned.append(Assignment(assignment.search, assignment.job, crowded=worker))
             else:
                 self._absorb(queue, assignment, reply, worker, start)
         slot.busy = False

@@ -72,6 +72,8 @@ class WorkQueue:
             if returned.crowded is worker and len(self.workers) > 1:
                 continue
             if not returned.suspect or returned.suspect.fails_with != worker.fails_with or not self.has_others(worker):
+                if isinstance(returned.job, FinalJob):  # it moves only once
+                    returned.job = returned.job._replace(may_move=False)
                 return self.returned.pop(place)
         searching = self._budgeted and not self._out_of_time
         preferred = [] if searching else [*self._pioneers.values(), last]

@@ -24,7 +24,7 @@ struct alignas(16) Block {
 };
 Block live = {nullptr, 0, &live, &live, 0};
 bool busy, freed_damaged;
-size_t poisoning_nanoseconds, serial, placement;
+size_t poisoning_nanoseconds, serial, seed, placement;
 // Large allocations that guarded arrays have left, oldest first. New pages can cost more than all else in a check.
 void* spares[MOST_SPARES];
 size_t spare_count, spare_bytes;
@@ -59,13 +59,14 @@ void* take_spare(size_t place) {
 }
 
 void add_spare(void* allocation) {
+    if (malloc_usable_size(allocation) > MOST_SPARE_BYTES) return free(allocation);
     if (spare_count == MOST_SPARES) free(take_spare(0));
     spares[spare_count++] = allocation;
     spare_bytes += malloc_usable_size(allocation);
     while (spare_bytes > MOST_SPARE_BYTES) free(take_spare(0));
 }
 
-// If none fits, as many bytes of them are freed, so that they never raise the peak of guarded memory.
+// If none fits, as many bytes of them are freed, so that spares do not pile up beside new blocks.
 void* fitting_spare(size_t bytes) {
     Lock lock;
     size_t best = spare_count, least = MOST_OVERSIZE * bytes;
@@ -108,7 +109,7 @@ void* allocate(size_t size, bool zeroed, size_t guard) {
         Lock lock;
         block->previous = &live, block->next = live.next;
         // A read past the array finds a huge number. Its sign changes with the seed, so that a minimum shows it too.
-        block->pattern = (placement % 2 ? 0xD0 : 0x50) + serial++ % 31;
+        block->pattern = (seed % 2 ? 0xD0 : 0x50) + serial++ % 31;
         live.next = live.next->previous = block;
         paint_guards(block);
         if (start) poisoning_nanoseconds += nanoseconds() - start;
@@ -150,13 +151,17 @@ struct Handler {
 } handlers[] = {{"cubefarm", 1, 0}, {"cubefarm guarding", 1, GUARD}};
 }  // namespace
 
-enum Request { HANDLER, SEED_PLACEMENT, ANY_DAMAGED, POISONING_NANOSECONDS };
+enum Request { HANDLER, SEED_PLACEMENT, ANY_DAMAGED, POISONING_NANOSECONDS, FREE_SPARES };
 
 size_t ask(int request, size_t value) {
     if (request == HANDLER) return (size_t)&handlers[value];
-    if (request == SEED_PLACEMENT) return placement = value;
+    if (request == SEED_PLACEMENT) return placement = seed = value;
     if (request == POISONING_NANOSECONDS) return poisoning_nanoseconds;
     Lock lock;
+    if (request == FREE_SPARES) {
+        while (spare_count) free(take_spare(0));
+        return 0;
+    }
     bool found = freed_damaged;
     freed_damaged = false;
     for (Block* block = live.next; block != &live; block = block->next) found |= damaged(block);

@@ -10,7 +10,7 @@ from functools import cache
 from cubejit import Source, observing
 
 _SET_HANDLER = 304  # PyDataMem_SetHandler, in the table of NumPy's C API
-_HANDLER, _SEED_PLACEMENT, _ANY_DAMAGED, _POISONING_NANOSECONDS = range(4)
+_HANDLER, _SEED_PLACEMENT, _ANY_DAMAGED, _POISONING_NANOSECONDS, _FREE_SPARES = range(5)
 _HANDLER_NAME = b"mem_handler"
 
 _source = Source("allocators.cpp", "ask", ["-O1"])
@@ -40,6 +40,12 @@ def shuffle_heap() -> None:
     """For other libraries' arrays: forked processes would all have one layout, and so the same luck."""
     for _ in range(32):
         ctypes.CDLL(None).malloc(ctypes.c_size_t(int(2 ** random.SystemRandom().uniform(6, 21))))
+
+
+def free_spares() -> None:
+    """Gives back the memory that is kept for large guarded arrays."""
+    if _handler.cache_info().currsize:  # else there is none, and the allocators may not even be compiled
+        _ask(_FREE_SPARES)
 
 
 def any_damaged() -> bool:

@@ -2,6 +2,7 @@
 
 import os
 import time
+from operator import sub
 
 import psutil
 
@@ -9,6 +10,7 @@ from cubefarm.util.stopwatch import seconds_queued
 
 _HELD_UP_SHARE = 0.15
 _LOOK_SECONDS, _BUSY_SHARE = 0.06, 0.5  # the kernel counts a core's time in ticks of 10 ms
+_LOOKS = 2  # one could meet a burst of the sweep's own driver
 
 
 class NeighbourWatch:
@@ -22,12 +24,17 @@ class NeighbourWatch:
         was_held_up = seconds_queued() - self._queued > _HELD_UP_SHARE * (time.monotonic() - self._start)
         if len(os.sched_getaffinity(0)) == 1 and not was_held_up:
             return False
-        before = _seconds_of_others()
-        time.sleep(_LOOK_SECONDS)
-        return _seconds_of_others() - before > _BUSY_SHARE * _LOOK_SECONDS
+        return all(_is_any_core_busy() for _ in range(_LOOKS))
 
 
-def _seconds_of_others() -> float:
+def _is_any_core_busy() -> bool:
+    before, own_before = _busy_seconds(), time.process_time()
+    time.sleep(_LOOK_SECONDS)
+    busiest = max(map(sub, _busy_seconds(), before), default=0.0)
+    return busiest - (time.process_time() - own_before) > _BUSY_SHARE * _LOOK_SECONDS
+
+
+def _busy_seconds() -> list[float]:
     own_cores = os.sched_getaffinity(0)
     cores = [times for core, times in enumerate(psutil.cpu_times(percpu=True)) if core in own_cores]
-    return sum(times.user + times.nice + times.system for times in cores) - time.process_time()
+    return [times.user + times.nice + times.system for times in cores]
