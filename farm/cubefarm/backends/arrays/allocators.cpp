@@ -13,8 +13,7 @@ constexpr size_t PAGE = 4096, LINE = 64, GUARD = 4096;
 // As NumPy's own large arrays lie: 16 bytes into a cache line, and on huge pages.
 constexpr size_t INTO_LINE = 16, HUGE_FROM = 4 << 20;
 constexpr int MADV_DONTNEED = 4, MADV_HUGEPAGE = 14, CLOCK_THREAD_CPUTIME_ID = 3;
-constexpr size_t LEAST_SPARE = 16 << 20;  // so that one fits arrays of many sizes. Pages cost nothing until they are used
-constexpr size_t MOST_SPARES = 16, MOST_SPARE_BYTES = 384 << 20, MOST_OVERSIZE = 3, TIMED_FROM = 64 << 10;
+constexpr size_t MOST_SPARES = 16, MOST_SPARE_BYTES = 192 << 20, MOST_OVERSIZE = 2, TIMED_FROM = 64 << 10;
 
 struct alignas(16) Block {
     void* allocation;
@@ -88,9 +87,7 @@ size_t nanoseconds() {
 void* allocate(size_t size, bool zeroed, size_t guard) {
     size_t period = size < PAGE ? LINE : PAGE, total = period + sizeof(Block) + size + 2 * guard;
     size_t start = guard && size >= TIMED_FROM ? nanoseconds() : 0;
-    bool is_pooled = guard && size >= HUGE_FROM;
-    if (is_pooled && total < LEAST_SPARE) total = LEAST_SPARE;
-    void* spare = is_pooled ? fitting_spare(total) : nullptr;
+    void* spare = guard && size >= HUGE_FROM ? fitting_spare(total) : nullptr;
     void* allocation = spare ? spare : zeroed && !guard ? calloc(1, total) : malloc(total);
     if (!allocation) return nullptr;
     placement = placement * 6364136223846793005 + 1;

@@ -3,6 +3,7 @@
 import os
 import time
 from operator import sub
+from pathlib import Path
 
 import psutil
 
@@ -10,6 +11,7 @@ from cubefarm.util.stopwatch import seconds_queued
 
 _HELD_UP_SHARE = 0.15
 _LOOK_SECONDS, _BUSY_SHARE = 0.06, 0.5  # the kernel counts a core's time in ticks of 10 ms
+_GLANCES, _GLANCE_SECONDS = 15, 0.001
 _LOOKS = 2  # one could meet a burst of the sweep's own driver
 
 
@@ -24,7 +26,16 @@ class NeighbourWatch:
         was_held_up = seconds_queued() - self._queued > _HELD_UP_SHARE * (time.monotonic() - self._start)
         if len(os.sched_getaffinity(0)) == 1 and not was_held_up:
             return False
-        return all(_is_any_core_busy() for _ in range(_LOOKS))
+        return not _falls_idle() and all(_is_any_core_busy() for _ in range(_LOOKS))
+
+
+def _falls_idle() -> bool:
+    """Whether this is soon the machine's only running thread, which spares the long look."""
+    for _ in range(_GLANCES):
+        time.sleep(_GLANCE_SECONDS)
+        if Path("/proc/loadavg").read_text().split()[3].startswith("1/"):
+            return True
+    return False
 
 
 def _is_any_core_busy() -> bool:
