@@ -19,12 +19,15 @@ class CaseStore:
         self._make, self._kept_bytes = make, kept_bytes
         self._cases: dict[CaseId, Case] = {}  # the last used comes last
         self._bound: dict[tuple, Callable] = {}  # likewise; by call, signature and variant
+        self._let_go: set[CaseId] = set()
+        self._sets_with_reuse: set[str] = set()  # those that have needed a probe again after it was let go
 
     def is_solved(self, case_id: CaseId) -> bool:
         return case_id in self._cases and self._cases[case_id].solved
 
     def case(self, case_id: CaseId) -> Case:
         if not (case := self._cases.pop(case_id, None)):
+            self._let_probes_go(case_id)
             self._make_room(case_id)
             case = self._make(case_id)
         self._cases[case_id] = case
@@ -45,6 +48,17 @@ class CaseStore:
             del self._bound[next(iter(self._bound))]
         self._bound[use] = function
         return function
+
+    def _let_probes_go(self, new: CaseId) -> None:
+        """Many sets verify one variant a call. Each probe then takes the last one's memory, and no new pages."""
+        if new in self._let_go:
+            self._sets_with_reuse.add(new.call.op)
+        if not new.is_probe:
+            self._let_go.clear()
+        if new.call.op not in self._sets_with_reuse:
+            for probe in [case_id for case_id in self._cases if case_id.has_unusual_values or case_id.alignment]:
+                self._let_go.add(probe)
+                del self._cases[probe]
 
     def _make_room(self, new: CaseId) -> None:
         cases = self._cases

@@ -13,7 +13,7 @@ _SET_HANDLER = 304  # PyDataMem_SetHandler, in the table of NumPy's C API
 _HANDLER, _SEED_PLACEMENT, _ANY_DAMAGED, _POISONING_NANOSECONDS, _FREE_SPARES = range(5)
 _HANDLER_NAME = b"mem_handler"
 
-_source = Source("allocators.cpp", "ask", ["-O1"])
+_source = Source("allocators.cpp", "ask", ["-O1", "-fno-exceptions"])
 
 
 @contextmanager
