@@ -234,3 +234,21 @@ async def test_trials_longer_than_a_batch_go_one_at_a_time(sweep):
     await sweep(worker := Fake("a", cost=30), calls=1, exhaustive=True)
     assert len(worker.tried()) == 64
     assert {len(job.variants) for job in worker.jobs if not isinstance(job, FinalJob)} == {1}
+
+
+async def test_quick_trials_of_built_configs_share_a_job_and_a_build_ends_it(sweep):
+    class Compiling(Fake):
+        async def run(self, job):
+            reply = await super().run(job)
+            if isinstance(job, FinalJob):
+                return reply
+            is_new = [outcome.variant.identity not in built for outcome in reply.outcomes]
+            built.update(outcome.variant.identity for outcome in reply.outcomes)
+            jobs.append(is_new)
+            outcomes = zip(reply.outcomes, is_new, strict=True)
+            return TrialsDone(tuple(outcome._replace(build_cost=1.0 * new) for outcome, new in outcomes))
+
+    built, jobs = set(), []
+    await sweep(Compiling("a", cost=0.005), calls=2, sizes=[2**n for n in range(12)])
+    assert [False] * 4 in jobs
+    assert not any(any(is_new[:-1]) for is_new in jobs)

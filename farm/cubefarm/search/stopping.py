@@ -19,16 +19,15 @@ GUIDED_START = 32  # trials of an enumeration that look for a leader, against wh
 PATIENCE = 1 / 80  # of a cold search, as a share of its space
 MIN_PATIENCE = 9
 MAX_PATIENCE = 100
-WARM = 0.25  # the share of that patience which is left when related searches know the space
-# Beating all their winners by this much, in log time, restores the whole patience. Less will do where trials are cheap
-# enough to be given more patience.
-SURPRISE, SURPRISE_IF_PATIENT = 2.0, 0.7
+# Each pair's second value is for devices whose trials are cheap enough to be given more patience.
+WARM, WARM_IF_PATIENT = 0.12, 0.25  # the share of the patience that is left when related searches know the space
+SURPRISE, SURPRISE_IF_PATIENT = 2.0, 0.7  # beating all their winners by this much, in log time, restores all of it
 PROGRESS = 0.03  # a gain in log time that renews the patience
 # Once a third of a space is timed, the model knows it well. If its best guess then loses clearly, so will the rest.
 WELL_KNOWN, CLEAR_LAG, CLEAR_LOSS_WEIGHT = 1 / 3, 1.3, 3
 
 FAIR_CHANCE = 8  # trials for a tunable that related searches hardly know, however far behind it is
-LAST_CHANCE = 2  # the least patience, however far behind
+LAST_CHANCE = 2  # the least patience to which lagging brings a tunable down
 CATCH_UP = 0.1  # behind another tunable, a gain must also close this share of the gap
 UNPROVEN_LAG = 2  # how far behind a tunable is taken to be while only others have worked
 PERSISTENCE = 4  # times the patience while nothing has worked, since the call would get no choice
@@ -69,7 +68,7 @@ class TunableSearch:
         self.search = search
         self.best = math.inf
         self._cold_patience = patience * min(MAX_PATIENCE, max(MIN_PATIENCE, PATIENCE * len(search.space)))
-        self._surprise = SURPRISE_IF_PATIENT if patience > 1 else SURPRISE
+        self._warm, self._surprise = (WARM_IF_PATIENT, SURPRISE_IF_PATIENT) if patience > 1 else (WARM, SURPRISE)
         self.in_flight: dict[int, bool] = {}  # by row: whether it has to be built
         self._exhaustive = exhaustive
         self._enumerated = exhaustive or len(search.space) <= SMALL
@@ -152,7 +151,8 @@ class TunableSearch:
             return False
         if max(self.search.prior.size, len(self.search.space) - self.search.left) < FAIR_CHANCE:
             return True
-        return self._spent() < max(LAST_CHANCE, self._patience() / self._lag(lead))
+        patience = self._patience()
+        return self._spent() < max(min(LAST_CHANCE, patience), patience / self._lag(lead))
 
     def promise(self, lead: float) -> float:
         """The relative gain on `lead` to expect from a second of further trials."""
@@ -186,7 +186,7 @@ class TunableSearch:
         search, cold = self.search, self._cold_patience
         inherited = min((search.times[row] for row in search.prior.winners if row in search.times), default=self.best)
         surprise = _log_ratio(inherited, self.best) / self._surprise if inherited < math.inf else 1.0
-        return cold * min(1.0, max(WARM, cold / (cold + search.prior.size)) + surprise)
+        return cold * min(1.0, max(self._warm, cold / (cold + search.prior.size)) + surprise)
 
 
 def _log_ratio(slower: float, faster: float) -> float:

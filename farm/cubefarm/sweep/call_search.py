@@ -32,6 +32,7 @@ from cubefarm.sweep.history import SetHistory
 
 _MAX_BATCH = 64
 _WORTH_A_JOB = 0.02  # a trial this long goes alone, since each outcome improves the next proposal
+_FEW = 4  # shorter trials that share a job
 _CLEARLY = 0.9
 _ALL_FINALS_SECONDS = 0.3  # of a set: with few calls, each can afford a closer look
 _PATIENCE_WHEN_COMPILING_AHEAD = 1.4  # a compile then costs the device nothing
@@ -210,12 +211,18 @@ class CallSearch:
         if self._stands() or (not self._exploration and self.in_flight):  # it would propose the defaults that are out
             return []
         search = self._search(_PATIENCE_WHEN_COMPILING_AHEAD if width else 1.0)
-        few = min(count, max(width, 2) * 2) if width or self._trial_seconds < _WORTH_A_JOB else 1
+        few = min(count, max(2 * width, _FEW)) if width or self._trial_seconds < _WORTH_A_JOB else 1
         proposals = search.ask(count if self._options.exhaustive else few)
+        while 0 < len(proposals) < _FEW and self._is_quick(Variant(*proposals[-1])) and (more := search.ask(1)):
+            proposals += more
         if not proposals and self._options.budget is not None:
             self._has_settled |= not self.in_flight
             proposals = search.ask(few, insist=True)
         return [Variant(*proposal) for proposal in proposals]
+
+    def _is_quick(self, variant: Variant) -> bool:
+        """Whether its trial would be too short for a job of its own."""
+        return self.history.is_built(variant) and bool(self.best and self.best.cost < _WORTH_A_JOB)
 
     def _stands(self) -> bool:
         if not (self.standing and self.best and self._to_beat):

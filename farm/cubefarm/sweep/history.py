@@ -108,6 +108,9 @@ class SetHistory:
         tried = {outcome.variant.identity for outcome in self.resumed(call)}
         return list({variant.identity: variant for variant in winners if variant.identity not in tried}.values())
 
+    def is_built(self, variant: Variant) -> bool:
+        return variant.identity in self._built
+
     def note_built(self, variant: Variant) -> None:
         if variant.identity not in self._built and variant.tunable not in self.candidates.exact:
             self._built.add(variant.identity)
