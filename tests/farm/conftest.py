@@ -53,6 +53,15 @@ class Project:
     def sweep(self, *arguments, file="calls.txt", device="cpu", **options):
         return self.cubefarm("sweep", file, "--out", "out", "--device", device, *arguments, **options)
 
+    def settled_sweep(self, *arguments, **options):
+        """Returns the first sweep. Further ones follow while a busy machine has left a final to be measured again."""
+        first = last = self.sweep(*arguments, **options)
+        for _ in range(10):
+            if "the next sweep measures it again" not in last.stdout:
+                break
+            last = self.sweep(*arguments, **options)
+        return first
+
     def python(self, code, **options):
         return self.run(sys.executable, "-c", textwrap.dedent(code), **options)
 

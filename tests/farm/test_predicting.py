@@ -69,7 +69,7 @@ SWEEP = """
 def swept(module_project):
     module_project.write("predicted_ops.py", OPS)
     module_project.write("sweep.toml", SWEEP)
-    module_project.output = module_project.sweep(file="sweep.toml").stdout
+    module_project.output = module_project.settled_sweep(file="sweep.toml").stdout
     return module_project
 
 

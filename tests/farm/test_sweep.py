@@ -72,7 +72,7 @@ def swept(module_project):
     module_project.write("compiler", '#!/bin/sh\necho "$@" >>"$(dirname "$0")/compiles"\nexec g++ "$@"')
     (module_project.path / "compiler").chmod(0o755)
     (module_project.path / "tmp").mkdir()
-    module_project.result = module_project.sweep(
+    module_project.result = module_project.settled_sweep(
         CXX=str(module_project.path / "compiler"), CUBEJIT_CACHE_DIR="built", TMPDIR=str(module_project.path / "tmp")
     )
     return module_project
@@ -139,7 +139,7 @@ def test_a_second_sweep_has_nothing_to_do(swept):
 
 def test_an_edit_measures_again_only_what_it_changed(project):
     write_project(project, [SCALES[0], TOTALS[2]])
-    project.sweep()
+    project.settled_sweep()
     before = len(project.outcomes()), project.entries()
     project.write("factor.h", "#define FACTOR 2")
     assert "native PAUSE=2000 UNUSED=1 (and 5 more): wrong" in project.sweep().stdout
@@ -151,7 +151,7 @@ def test_an_edit_measures_again_only_what_it_changed(project):
 @pytest.mark.slow
 def test_another_cubejit_makes_shipped_binaries_stale_and_a_sweep_replaces_them(project):
     write_project(project, [SCALES[0], TOTALS[2]])
-    project.sweep()
+    project.settled_sweep()
     before = len(project.outcomes())
     shutil.copytree(Path(cubejit.__file__).parent, project.path / "newer/cubejit")
     project.edit("newer/cubejit/program.py", "json.dumps(parts)", "json.dumps([parts])")

@@ -101,7 +101,7 @@ def swept(module_project):
     project.write("mine/program.py", PROGRAM)
     project.recording = run(project, "--record", "calls.txt", "mine/program.py", 200)
     run(project, "--record", "calls.txt", "example/embed.py", "--sentences", 6)
-    project.printed = project.sweep("--exhaustive").stdout
+    project.printed = project.settled_sweep("--exhaustive").stdout
     return project
 
 
