@@ -54,6 +54,20 @@ async def test_a_noisy_final_is_run_again_and_then_marked(results, expected):
     assert await verdict(*results) == expected
 
 
+@pytest.mark.parametrize(
+    ("results", "expected"),
+    [
+        ([final(1.3e-3)], ("challenger", False, 1)),
+        ([final(1.05e-3)], ("challenger", False, 1)),
+        ([final(1.6e-3), final()], ("challenger", False, 2)),
+        ([final(1.6e-3)], ("challenger", False, 2)),
+        ([final(1.4e-3), final(1.7e-3), final(2.2e-3)], ("challenger", True, 3)),
+    ],
+)
+async def test_a_gain_that_the_trials_did_not_show_needs_a_second_final(results, expected):
+    assert await verdict(*results) == expected
+
+
 async def test_a_crowded_final_moves_if_it_may():
     assert await verdict(final(), may_move=True) == ("challenger", False, 1)
     with pytest.raises(Crowded):

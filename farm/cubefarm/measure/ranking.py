@@ -16,6 +16,7 @@ _BEATEN_RATIO, _BEATEN_SECONDS = 1.25, 0.25
 # A figure is unclear if its spread is wider than the first number, or its time is the second times its trial's.
 _UNCLEAR, _UNCLEAR_IN_A_CROWD = (0.3, 2.0), (0.1, 1.2)
 _UNCLEAR_FROM_SECONDS, _FINAL_ATTEMPTS = 20e-6, 3
+_SURPRISING_GAIN = 1.15  # times the gain measured before. A burst of noise can outlast a short final
 _CROWDING_RATIO = 3.0  # the most that a neighbour is taken to favour one variant of several threads
 
 
@@ -42,6 +43,7 @@ class Ranker:
 
     async def run(self) -> tuple[list[Placed], bool]:
         """The ranking, and whether it is still unclear. Then the present choice stands, unless it surely lost."""
+        earlier = list(map(Placed.by_trial, self._job.finalists))
         for _ in range(_FINAL_ATTEMPTS):
             ranking = await self._ranking()
             if self.rejected:
@@ -55,8 +57,11 @@ class Ranker:
             if self._was_crowded and self._threads > 1 and (held is not best or default is not best):
                 has_lost = held.timing.seconds > _CROWDING_RATIO * best.timing.seconds
                 return _with_first(best if has_lost else held, ranking), True
-            if not (self._is_unclear(best) or self._is_unclear(default)):
+            if self._is_unclear(best) or self._is_unclear(default):
+                continue
+            if _gain(best, default, ranking) <= _SURPRISING_GAIN * _gain(best, default, earlier):
                 return ranking, False
+            earlier = ranking
         least_held = min(held.timing.seconds * (1 - held.timing.spread), self._trial_seconds(held))
         has_lost = best.timing.seconds * (1 + best.timing.spread) < least_held
         return _with_first(best if has_lost else held, ranking), True
@@ -92,6 +97,12 @@ class Ranker:
                 in_final = replace(failure, message=f"in the final, {failure.message}")
                 self.rejected.append(in_final.outcome(finalists.pop(failure.finalist)))
         return []
+
+
+def _gain(best: Placed, default: Placed, ranking: list[Placed]) -> float:
+    """Of one variant over the other, by the times in that ranking."""
+    seconds = {placed.variant.identity: placed.timing.seconds for placed in ranking}
+    return seconds[default.variant.identity] / seconds[best.variant.identity]
 
 
 def _with_first(first: Placed, ranking: list[Placed]) -> list[Placed]:
