@@ -97,8 +97,8 @@ def main():
 
     caused = Counter()
     with tempfile.TemporaryDirectory(dir="/tmp") as scratch:
-        os.environ["CUBEJIT_CACHE_DIR"] = scratch
-        cluster = Cluster(initialize_head=True, head_node_args=NODE | {"num_cpus": 0, "temp_dir": scratch})
+        os.environ.update(CUBEJIT_CACHE_DIR=scratch, RAY_TMPDIR=scratch)
+        cluster = Cluster(initialize_head=True, head_node_args=NODE | {"num_cpus": 0})
         try:
             for _ in range(2):
                 cluster.add_node(**NODE)

@@ -2,10 +2,12 @@
 
 import itertools
 import json
+import os
 import subprocess
 import tempfile
 from functools import partial
 from pathlib import Path
+from unittest.mock import patch
 
 from measuring import SWEEP, cubefarm, least, once, python, write_calls
 
@@ -38,9 +40,9 @@ def on_a_cluster(table):
     closed_ray()
     from ray.cluster_utils import Cluster
 
-    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder, patch.dict(os.environ, RAY_TMPDIR=folder):
         node = {"num_cpus": 1, "object_store_memory": 80 << 20}
-        cluster = Cluster(initialize_head=True, head_node_args=node | {"temp_dir": folder, "include_dashboard": False})
+        cluster = Cluster(initialize_head=True, head_node_args=node | {"include_dashboard": False})
         try:
             cluster.add_node(**node)
             [bare] = least(partial(python, "-c", ONE_ACTOR, cluster.address))

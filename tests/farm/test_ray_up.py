@@ -177,7 +177,8 @@ from ray.cluster_utils import Cluster
 
 node = {"num_cpus": 1, "object_store_memory": 80 << 20}
 with tempfile.TemporaryDirectory(dir="/tmp") as scratch:
-    cluster = Cluster(initialize_head=True, head_node_args=node | {"temp_dir": scratch})
+    os.environ["RAY_TMPDIR"] = scratch
+    cluster = Cluster(initialize_head=True, head_node_args=node)
     try:
         for difference in ({}, {"CXX": "g++ -DOTHER"}, {"PYTHONPATH": os.path.abspath("older")}):
             with patch.dict(os.environ, difference):
