@@ -213,6 +213,7 @@ class Bench:
         case = self._solved(case_id)
         operands = case.operands
         runs = [partial(case.op.bound(variant), *operands.args, **operands.kwargs) for variant in variants]
+        allocators.free_spares()  # the backend may fork, and a page that a fork has shared is slow to use again
         with self.monitor.running(runs=2 * len(runs)):
             return self.backend.first_to_use_threads(runs)
 
