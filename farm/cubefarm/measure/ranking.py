@@ -38,12 +38,13 @@ class Ranker:
 
     def __init__(self, session: Session, job: FinalJob, context: RequestContext, threads: int) -> None:
         self._session, self._job, self._context, self._threads = session, job, context, threads
+        self._tried = list(map(Placed.by_trial, job.finalists))
         self._was_crowded = False
         self.rejected: list[Outcome] = []
 
     async def run(self) -> tuple[list[Placed], bool]:
         """The ranking, and whether it is still unclear. Then the present choice stands, unless it surely lost."""
-        earlier = list(map(Placed.by_trial, self._job.finalists))
+        earlier = self._tried
         for _ in range(_FINAL_ATTEMPTS):
             ranking = await self._ranking()
             if self.rejected:
@@ -62,23 +63,19 @@ class Ranker:
             if _gain(best, default, ranking) <= _SURPRISING_GAIN * _gain(best, default, earlier):
                 return ranking, False
             earlier = ranking
-        least_held = min(held.timing.seconds * (1 - held.timing.spread), self._trial_seconds(held))
+        least_held = min(held.timing.seconds * (1 - held.timing.spread), _seconds_in(self._tried, held))
         has_lost = best.timing.seconds * (1 + best.timing.spread) < least_held
         return _with_first(best if has_lost else held, ranking), True
 
     def _is_unclear(self, placed: Placed) -> bool:
         seconds, spread = placed.timing
         most_spread, most_ratio = _UNCLEAR_IN_A_CROWD if self._was_crowded else _UNCLEAR
-        far_out = spread > most_spread or seconds > most_ratio * self._trial_seconds(placed)
+        far_out = spread > most_spread or seconds > most_ratio * _seconds_in(self._tried, placed)
         return far_out and seconds > _UNCLEAR_FROM_SECONDS
 
-    def _trial_seconds(self, placed: Placed) -> float:
-        return next(seconds_of(outcome) for outcome in self._job.finalists if outcome.variant == placed.variant)
-
     async def _ranking(self) -> list[Placed]:
-        job = self._job
+        job, tried = self._job, self._tried
         best = seconds_of(job.finalists[0])
-        tried = list(map(Placed.by_trial, job.finalists))
         # The default and the incumbent come to a final however far behind they are. A long run shows that well enough.
         beaten = [placed for placed in tried if placed.timing.seconds > max(_BEATEN_RATIO * best, _BEATEN_SECONDS)]
         finalists = [placed.variant for placed in tried if placed not in beaten]
@@ -99,10 +96,13 @@ class Ranker:
         return []
 
 
+def _seconds_in(ranking: list[Placed], placed: Placed) -> float:
+    return next(timing.seconds for variant, timing in ranking if variant.identity == placed.variant.identity)
+
+
 def _gain(best: Placed, default: Placed, ranking: list[Placed]) -> float:
     """Of one variant over the other, by the times in that ranking."""
-    seconds = {placed.variant.identity: placed.timing.seconds for placed in ranking}
-    return seconds[default.variant.identity] / seconds[best.variant.identity]
+    return _seconds_in(ranking, default) / _seconds_in(ranking, best)
 
 
 def _with_first(first: Placed, ranking: list[Placed]) -> list[Placed]:
